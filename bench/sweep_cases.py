@@ -1,0 +1,178 @@
+"""The public calls that the sweep times, each written once for fastml and for the peer that it replaces."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bench.job import Array, use
+
+Cost = Callable[[int, int], float]
+Find = Callable[[str], Any]  # a library's function or class, by its dotted name in fastml
+
+
+class Case(NamedTuple):
+    name: str
+    run: Callable[[Find, Any, Array], Any]  # from (find, X, y)
+    cost: Cost  # the peer's nanoseconds on n x d, roughly
+    prepare: Callable[[Any], Any] = lambda X: X  # not timed
+    power: float = 1  # of n, in fastml's time at most
+
+
+def distances(metric: str, effort: float = 0.5, prepare: Any = lambda X: X, **options: Any) -> list[Case]:
+    return [
+        Case(
+            f"cdist {metric}",
+            lambda f, X, y: f("distance.cdist")(X, X[:1000], metric, **options),
+            lambda n, d: n * min(n, 1000) * (5 + d * effort),
+            prepare,
+            2,
+        ),
+        Case(
+            f"pdist {metric}",
+            lambda f, X, y: f("distance.pdist")(X, metric, **options),
+            lambda n, d: n * n * (5 + d * effort) / 2,
+            prepare,
+            2,
+        ),
+    ]
+
+
+def two_vectors(name: str) -> Case:
+    return Case(
+        f"two vectors, {name}",
+        lambda f, X, y: f(f"distance.{name}")(*X),
+        lambda n, d: 30 * n * d,
+        lambda X: (np.ravel(X), np.ravel(X)[::-1].copy()),
+    )
+
+
+def pairwise(name: str, *options: Any) -> Case:
+    return Case(
+        " ".join((name, *options)),
+        lambda f, X, y: f(f"metrics.pairwise.{name}")(X, X[:3000], *options),
+        lambda n, d: n * min(n, 3000) * (8 + d / 8),
+        power=2,
+    )
+
+
+def linked(method: str) -> Case:
+    return Case(
+        f"linkage {method}", lambda f, X, y: f("hierarchy.linkage")(X, method, "euclidean"), all_pairs(10, 4), power=2
+    )
+
+
+def of_tree(name: str, cost: Cost, *arguments: Any, power: float = 1, **options: Any) -> Case:
+    return Case(
+        name,
+        lambda f, Z, y: f(f"hierarchy.{name}")(Z, *arguments, **options),
+        lambda n, d: cost(n, d) + n * n * d / 100 * (d > 3),
+        lambda X: use("fastml.hierarchy.ward")(X),
+        power,
+    )
+
+
+def scored(name: str, cost: Cost, power: float = 1) -> Case:
+    return Case(name, lambda f, X, y: f(f"metrics.{name}")(X, np.arange(len(y)) % 4), cost, power=power)
+
+
+def estimator(
+    path: str, cost: Cost, method: str = "predict", classes: bool = False, power: float = 1, **options: Any
+) -> Case:
+    def run(find: Find, X: Any, y: Array) -> Any:
+        model = find(path)(**options).fit(X, np.arange(len(y)) % 2 + (y > np.median(y)) if classes else y)
+        return getattr(model, method)(X[:5000]) if method else model
+
+    return Case(" ".join((path.partition(".")[2], *map(str, options.values()))), run, cost, power=power)
+
+
+def all_pairs(each: float, features_a_nanosecond: float) -> Cost:
+    return lambda n, d: n * n * (each + d / features_a_nanosecond)
+
+
+def search(n: int, d: int) -> float:
+    return n * (500 + min(n, 5000) * (1 + d / 25) * (0.02 if d < 4 else 1))
+
+
+def sorting(n: int, d: int) -> float:
+    return 20 * n * d * math.log2(n) ** 1.7
+
+
+def products(n: int, d: int) -> float:
+    return n * d * (8 + min(n, d) / 10)
+
+
+def within_radius(find: Find, X: Any, y: Array) -> Any:
+    radius = 0.1 * float(np.linalg.norm(np.std(np.asarray(X[:100]), axis=0)))
+    return find("neighbors.NearestNeighbors")(radius=radius).fit(X).radius_neighbors(X[:100])
+
+
+def above_median(X: Any) -> Array:
+    return np.asarray(X) > np.median(X, axis=0)
+
+
+def condensed(X: Any) -> Array:
+    return use("fastml.distance.pdist")(X)
+
+
+REAL = ("euclidean", "sqeuclidean", "seuclidean", "cityblock", "cosine", "correlation", "chebyshev", "hamming")
+
+CASES = [
+    *(case for metric in (*REAL, "canberra", "braycurtis") for case in distances(metric)),
+    *(case for metric in ("jaccard", "dice", "yule") for case in distances(metric, 0.5, above_median)),
+    *distances("minkowski", 20, p=3),
+    *distances("jensenshannon", 20, abs),
+    *map(two_vectors, ("euclidean", "cosine", "cityblock")),
+    Case("squareform", lambda f, D, y: f("distance.squareform")(D), all_pairs(8, 20), condensed, 2),
+    *(pairwise("pairwise_distances", metric) for metric in ("euclidean", "cosine", "manhattan")),
+    *map(pairwise, ("cosine_similarity", "linear_kernel", "rbf_kernel", "laplacian_kernel")),
+    Case("paired_distances", lambda f, X, y: f("metrics.pairwise.paired_distances")(X[1:], X[:-1]), products),
+    Case("argmin", lambda f, X, y: f("metrics.pairwise_distances_argmin")(X, X[:20]), lambda n, d: n * (100 + 3 * d)),
+    *map(linked, ("single", "complete", "average", "weighted", "ward", "centroid", "median")),
+    Case("linkage, condensed", lambda f, D, y: f("hierarchy.average")(D), all_pairs(15, 20), condensed, 2),
+    of_tree("fcluster", lambda n, d: 3000 * n, 5, "maxclust"),
+    of_tree("inconsistent", lambda n, d: 3000 * n),
+    of_tree("leaves_list", lambda n, d: 3000 * n),
+    of_tree("is_valid_linkage", lambda n, d: 3000 * n),
+    of_tree("to_tree", lambda n, d: 20_000 * n),
+    of_tree("dendrogram", lambda n, d: 300 * n * n, no_plot=True),
+    of_tree("cophenet", all_pairs(5, 1000), power=2),
+    of_tree("cut_tree", lambda n, d: 300 * n * n, 3),
+    Case(
+        "linkage, optimal ordering",
+        lambda f, X, y: f("hierarchy.linkage")(X, "ward", "euclidean", True),
+        lambda n, d: n * n * (n + d),
+        power=3,
+    ),
+    scored("silhouette_score", all_pairs(5, 40), 2),
+    scored("calinski_harabasz_score", lambda n, d: n * (100 + 10 * d)),
+    scored("davies_bouldin_score", lambda n, d: n * (100 + 10 * d)),
+    estimator("neighbors.NearestNeighbors", search, "kneighbors", power=2),
+    estimator("neighbors.NearestNeighbors", lambda n, d: 20 * search(n, d), "kneighbors", power=2, metric="cosine"),
+    Case("radius_neighbors", within_radius, lambda n, d: n * (2000 + 100 * d)),
+    Case("KDTree", lambda f, X, y: f("neighbors.KDTree")(X).query(X[:300], 3), lambda n, d: 400 * n * d, power=2),
+    estimator("neighbors.KNeighborsClassifier", search, classes=True, power=2),
+    estimator("neighbors.KNeighborsRegressor", search, power=2, weights="distance"),
+    estimator("cluster.AgglomerativeClustering", all_pairs(10, 4), "", power=2),
+    estimator("cluster.KMeans", lambda n, d: n * (600 + 40 * d), n_clusters=8, max_iter=30, random_state=0),
+    estimator("cluster.MiniBatchKMeans", lambda n, d: n * (600 + 40 * d), n_clusters=8, random_state=0),
+    Case(
+        "kmeans_plusplus",
+        lambda f, X, y: f("cluster.kmeans_plusplus")(X, 8, random_state=0),
+        lambda n, d: n * (300 + 20 * d),
+    ),
+    estimator("linear_model.LinearRegression", lambda n, d: 4 * products(n, d)),
+    estimator("linear_model.Ridge", products),
+    estimator("decomposition.PCA", products, "transform", n_components=1),
+    estimator("decomposition.PCA", lambda n, d: 8 * products(n, d), "transform"),
+    estimator("preprocessing.StandardScaler", lambda n, d: 15 * n * d, "transform"),
+    estimator("tree.DecisionTreeClassifier", sorting, classes=True),
+    estimator("tree.DecisionTreeRegressor", sorting),
+    estimator("svm.SVC", all_pairs(50, 1), classes=True, power=2),
+    estimator("svm.SVR", all_pairs(50, 1), power=2),
+    *(
+        estimator(path, lambda n, d: n * (8000 + 100 * d), classes="Class" in path, max_iter=3, random_state=0)
+        for path in ("neural_network.MLPClassifier", "neural_network.MLPRegressor")
+    ),
+]
