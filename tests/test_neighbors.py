@@ -80,7 +80,7 @@ def test_every_path_is_brute_force(kind, metric, arguments, m, n, d, k):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("n", "d", "dtype"), [(30_000, 3, "f8"), (6000, 9, "f8"), (5000, 130, "f4")])
 def test_the_chosen_path_is_brute_force(kind, n, d, dtype):
-    points, queries = sample(kind, n, d).astype(dtype), sample(kind, 150, d, 1).astype(dtype)
+    points, queries = sample(kind, n, d).astype(dtype), sample(kind, 250, d, 1).astype(dtype)
     queries[0] *= 50
     model = NearestNeighbors(n_neighbors=7).fit(points)
     expected = brute(cdist(queries, points), 7)

@@ -18,6 +18,7 @@ from fastml._kernels.treesearch import TreeSearch
 
 _LEAF = 32
 _PROBE_SIZE = 16384
+_LEAST_QUERIES = 25  # fewer take as long, as the points must still be read
 
 
 def encode(rows: Rows, squared: bool) -> Codes | None:
@@ -85,12 +86,13 @@ def sieve_pays(tile: PointTile, k: int) -> bool:
 
 
 class Index:
-    """Points that will be searched many times, with the tree or codes that serve them, each built when first used."""
+    """Points that will be searched many times, with the tree or codes that serve them, each built when it pays."""
 
     def __init__(self, formula: Formula, points: Rows, *, lean: bool = False) -> None:
         """A `lean` index takes no more than 1.5 times the points' memory plus 32 bytes each."""
         self.formula, self.points = formula, points
         self._tile = point_tile(formula, points, points)
+        self._asked = 0  # queries so far
         self._room_for_tree = (
             not lean or points.d <= 3 or 9 * points.d + 10 <= 1.5 * points.d * points.array.itemsize + 32
         )
@@ -103,14 +105,16 @@ class Index:
     def codes(self) -> Codes | None:
         return encode(self.points, self._tile.squared)
 
-    def finder(self, queries: Rows, k: int, *, once: bool = False) -> Finder:
-        """A search for the k nearest. If it is made only `once`, nothing is built that it would not repay."""
+    def finder(self, queries: Rows, k: int) -> Finder:
+        """A search for the k nearest. Nothing is built until the queries so far have cost about as much without it."""
+        self._asked += max(queries.n, _LEAST_QUERIES)
         tile = point_tile(self.formula, queries, self.points)
-        prunes = tile.monotone and 8 * k < self.points.n and not (once and queries.n < 300)
+        prunes = tile.monotone and 8 * k < self.points.n and self._asked >= 200
         if prunes and self.tree is not None and not has_zero_direction(queries):
             return TreeSearch(tile, self.tree)
         whole = tile.geometric and self.points.d >= 16 and self.points.array.dtype.kind != "f"
-        if (whole or sieve_pays(tile, k)) and not (once and queries.n < 60) and (codes := self.codes) is not None:
+        due = self._asked >= 60 if whole else self._asked >= 120 and sieve_pays(tile, k)
+        if due and (codes := self.codes) is not None:
             own = codes if queries is self.points else Codes(queries, codes.grid, codes.squared)
             sieve = CodeTile(self.formula, own, codes)
             if own.exact and codes.exact:

@@ -30,17 +30,15 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any] = _FLOAT64) -> Array:
     return np.empty(shape, dtype)
 
 
-def fill_matrix(metric: Metric, X: Rows, Y: Rows, out: Array) -> Array:
-    """Every distance from X to Y. If `out` is float32, so is the arithmetic where it can be."""
-    if (
-        X is Y and X.array.size * out.itemsize > 800 * X.n
-    ):  # below that, computing a distance again is cheaper than mirroring it
+def fill_matrix(metric: Metric, X: Rows, Y: Rows, out: Array, gamma: float = math.nan) -> Array:
+    """Every distance from X to Y, or exp(-gamma x each). If `out` is float32, so is the arithmetic where it can be."""
+    if X is Y and X.array.size * out.itemsize > 800 * X.n:  # below that, computing twice is cheaper than mirroring
         layout = _MIRRORED
     elif Y.n < 24 and X.n > 4 * Y.n:  # columns fill the vectors' lanes
         X, Y, layout = Y, X, _TRANSPOSED
     else:
         layout = _MATRIX
-    store_distances(exact_tile(metric.formula, X, Y, out.itemsize == 4), out, layout)
+    store_distances(exact_tile(metric.formula, X, Y, out.itemsize == 4), out, layout, gamma)
     return out
 
 

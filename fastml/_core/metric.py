@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from fastml._core.scaling import SAFE, difference
 from fastml._core.sparse import Csr, Matrix
 from fastml._core.validation import (
     Array,
@@ -17,6 +18,8 @@ from fastml._core.validation import (
     refuse_not_finite,
     require_finite,
 )
+from fastml._kernels.bitmasks import packed_rows
+from fastml._kernels.extent import extent
 from fastml._kernels.formula import Finish, Formula, Step
 from fastml._kernels.pairwise import Layout, store_distances
 from fastml._kernels.rows import Form, Rows
@@ -137,23 +140,13 @@ def _without_shift(X: Array, name: str) -> Array:
     return difference(X, X[:, :1]) if X.dtype.kind != "f" and X.itemsize == 8 else X
 
 
-def difference(X: Array, origin: Array) -> Array:
-    """X - origin as float64. 64-bit integers are subtracted before they are rounded."""
-    if X.dtype.kind in "iu" and X.itemsize == 8 and origin.dtype == X.dtype:
-        gap = (np.maximum(X, origin) - np.minimum(X, origin)).view(np.uint64).astype(np.float64)
-        return np.where(origin > X, -gap, gap)
-    return np.subtract(X, origin, dtype=np.float64)
-
-
 def _boolean(request: _Request, step: Step) -> Metric:
     weights = request.weights
 
     def pack(X: Array, name: str) -> Array:
         present = X if X.dtype == bool else X != 0
         if weights is None:
-            words = np.zeros((len(X), -(-X.shape[1] // 64) + 1))
-            words.view(np.uint8)[:, : -(-X.shape[1] // 8)] = np.packbits(present, axis=1)
-            words[:, -1] = np.bitwise_count(words.view(np.uint64)).sum(axis=1)
+            words = packed_rows(present)
         else:  # summed in order, as the tile sums, so that a row has nothing that it lacks itself
             words = np.column_stack([present, np.cumsum(present * weights, axis=1)[:, -1]])
         if X.dtype.kind == "f":
@@ -165,12 +158,15 @@ def _boolean(request: _Request, step: Step) -> Metric:
 
 
 def _standardised(request: _Request) -> tuple[Array, Array]:
-    """The samples centred, in units of each feature's greatest deviation, and those units."""
-    X = np.concatenate(request.samples)
+    """The samples centred, in units that are safe to square, and those units."""
+    X = np.concatenate(request.samples) if len(request.samples) > 1 else request.samples[0]
     if len(X) < 2:
         raise ValueError(f"{request.name} needs at least 2 samples to estimate its parameter; got {len(X)} sample.")
     deviations = difference(X, X[:1])
-    deviations -= deviations.mean(axis=0)
+    deviations -= np.einsum("ij->j", deviations) / len(X)
+    least, greatest = extent(deviations)
+    if least > 1 / SAFE and greatest < SAFE:
+        return deviations, np.ones(X.shape[1])
     units = np.abs(deviations).max(axis=0)
     return deviations / np.where(units > 0, units, 1), units
 
@@ -178,10 +174,10 @@ def _standardised(request: _Request) -> tuple[Array, Array]:
 def _seuclidean(request: _Request, V: Any = None) -> Metric:
     if V is None:
         deviations, units = _standardised(request)
-        spreads = units * deviations.std(axis=0, ddof=1)
+        spreads = units * np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / (len(deviations) - 1))
     else:
         spreads = np.sqrt(as_weights(V, "V", request.samples[0].shape[1]))
-    if (spreads == 0).any():
+    if np.count_nonzero(spreads) < len(spreads):
         raise ValueError(f"seuclidean divides by each feature's variance, and V is 0 at {first_place(spreads == 0)}.")
     with np.errstate(over="ignore"):  # the tile turns to the scales when the weights are out of range
         formula = Formula(Step.SQUARE, Finish.ROOT, weights=spreads**-2.0, scales=1 / spreads)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fastml._core.metric import difference
 from fastml._core.validation import Array
 from fastml._kernels.rows import Rows
 
@@ -21,6 +20,14 @@ def units_of(greatest: Any) -> Array:
 def safe_unit(greatest: float) -> float:
     """`units_of` for one number, without the cost of NumPy's calls."""
     return 1.0 if greatest == 0 or 1 / SAFE < greatest < SAFE else math.ldexp(0.5, math.frexp(greatest)[1])
+
+
+def difference(X: Array, origin: Array) -> Array:
+    """X - origin as float64. 64-bit integers are subtracted before they are rounded."""
+    if X.dtype.kind in "iu" and X.itemsize == 8 and origin.dtype == X.dtype:
+        gap = (np.maximum(X, origin) - np.minimum(X, origin)).view(np.uint64).astype(np.float64)
+        return np.where(origin > X, -gap, gap)
+    return np.subtract(X, origin, dtype=np.float64)
 
 
 def near_origin(points: Rows) -> tuple[Rows, float]:

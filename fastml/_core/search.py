@@ -29,10 +29,8 @@ def without_own(distances: Array, indices: Array, own: Array) -> tuple[Array, Ar
 class Search:
     """The points to search among. With precomputed distances, a query is a row of distances to them."""
 
-    def __init__(
-        self, points: Matrix, metric: Any, arguments: Mapping[str, Any], name: str = "X", *, once: bool = False
-    ) -> None:
-        self.points, self._arguments, self._once = points, arguments, once
+    def __init__(self, points: Matrix, metric: Any, arguments: Mapping[str, Any], name: str = "X") -> None:
+        self.points, self._arguments = points, arguments
         self._metric = unless_known(metric) if callable(metric) else metric
         self._named = not callable(self._metric) and self._metric != "precomputed"
         if self._named or isinstance(points, Csr):
@@ -49,7 +47,7 @@ class Search:
             rows = (
                 self._index.points if queries is self.points else self._bound.rankable_rows(queries, name, self.points)
             )
-            finder = self._index.finder(rows, k, once=self._once)
+            finder = self._index.finder(rows, k)
             if rows.n > 10_000 and isinstance(finder, BlockSearch):
                 require_time(finder.cost * rows.n * len(self.points), "This search", "Search a sample.")
             return finder

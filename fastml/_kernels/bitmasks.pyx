@@ -1,7 +1,8 @@
 """Loops over subsets as bitmasks: bit i stands for item i."""
 
 cimport numpy as cnp
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy
 
 from fastml._kernels.pool cimport Job, Task
 
@@ -108,6 +109,30 @@ def fill_fitting(cnp.ndarray weights, int64_t capacity, uint64_t members, cnp.nd
             if count & 0xFFFF == 0:
                 job.check()
     return count, members
+
+
+def packed_rows(cnp.ndarray present not None):
+    """A C-ordered boolean matrix as rows of float64 words: 64 features to each, then the number that are true."""
+    cdef Py_ssize_t n = present.shape[0], d = present.shape[1], i, k, count
+    cdef cnp.npy_intp[2] shape = [n, (d + 63) // 64 + 1]
+    cdef cnp.ndarray words = cnp.PyArray_ZEROS(2, shape, cnp.NPY_FLOAT64, 0)
+    cdef const uint8_t* row = <const uint8_t*>cnp.PyArray_DATA(present)
+    cdef uint8_t* out = <uint8_t*>cnp.PyArray_DATA(words)
+    cdef uint64_t eight, low = 0x7F7F7F7F7F7F7F7FULL
+    for i in range(n):
+        count = 0
+        for k in range((d + 7) // 8):
+            eight = 0
+            if 8 * k + 8 <= d:
+                memcpy(&eight, row + i * d + 8 * k, 8)
+            else:
+                memcpy(&eight, row + i * d + 8 * k, d % 8)
+            eight = ((((eight & low) + low) | eight) & ~low) >> 7  # any nonzero byte is 1
+            out[k] = eight * 0x0102040810204080ULL >> 56  # the product's top byte gathers the eight bits
+            count += eight * 0x0101010101010101ULL >> 56
+        (<double*>out)[shape[1] - 1] = count
+        out += 8 * shape[1]
+    return words
 
 
 def exact_sum(cnp.ndarray numbers, cnp.ndarray indices=None):

@@ -5,18 +5,18 @@ least upper bound waits in a list, and those still in contention at the end are 
 """
 
 from libc.math cimport INFINITY, NAN, sqrt
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memset
 
 from fastml._kernels.codes cimport CodeTile, key_of, length_of
 from fastml._kernels.finder cimport Finder
-from fastml._kernels.formula cimport Finish
+from fastml._kernels.formula cimport Finish, distance_of, widest_key
 from fastml._kernels.narrow cimport STRIPE
 from fastml._kernels.nearest cimport Nearest, begin, insert, offer
 from fastml._kernels.pool cimport Task, atomic_get, atomic_set, ceil_div, round_up
 from fastml._kernels.rows cimport pick
 from fastml._kernels.simd cimport (
-    LANES, at_most, bits, equal, highest_bit, inlined, load, lowest_bit, mask, mul_add, splat, vec
+    LANES, at_most, bits, equal, highest_bit, inlined, lane_min, load, lowest_bit, mask, mul_add, splat, vec, vmin
 )
 from fastml._kernels.tile cimport Desk, PointTile, Tile
 
@@ -304,12 +304,16 @@ cdef inline inlined scan(
     cdef const double* tags = (search.lightness if mode == WEIGHTED else search.groups) + left
     cdef vec base, slope = splat(0), group = splat(search.groups[query.row] if mode == GROUPED else 0)
     # On sorted data every key would beat the last, unless they are read from the nearer end.
-    cdef bint backward = keys[count - 1] < keys[0]
+    cdef bint backward = (count > 32) & (keys[count - 1] < keys[0])
     cdef Py_ssize_t start = (count - 1) // (4 * LANES) * (4 * LANES) if backward else 0, j
     cdef unsigned hits
     cdef mask near
     cdef int v
     threshold(mode, sifting, search, query, &base, &slope)
+    if mode == PLAIN and not sifting and search.k == 1 and query.best.limit == INFINITY:  # only the least can win
+        for j in range(ceil_div(count, LANES)):
+            base = vmin(load(keys + j * LANES), base)
+        base = splat(widest_key(search.tile.finish, distance_of(search.tile.finish, lane_min(base))))
     while 0 <= start < count:
         hits = 0
         for v in range(4):  # the block has room past its end; what is read there is masked below
@@ -319,10 +323,11 @@ cdef inline inlined scan(
                 near = near & ~equal(load(tags + j), group)
             hits |= bits(near) << (v * LANES)
         if hits:
+            hits &= (<uint64_t>1 << min(count - start, 32)) - 1
             while hits:
                 j = highest_bit(hits) if backward else lowest_bit(hits)
                 hits, j = hits ^ (1U << j), start + j
-                if j >= count or mode == WEIGHTED and left + j == query.row:
+                if mode == WEIGHTED and left + j == query.row:
                     continue
                 if sifting:
                     nominate(search, worker, query, keys[j], left + j)

@@ -29,6 +29,7 @@ cpdef enum Step:  # what is summed over the features to give a pair's key
     # The tile picks these itself, to suit the data.
     SCALED_SQUARE
     PRESENT
+    FINITE_LARGEST
     SQUARE32
     ABSOLUTE32
     PRODUCT32
@@ -47,6 +48,7 @@ cdef struct Recipe:
     Step step
     Finish finish
     bint integers  # the words are int64, to be subtracted before they are rounded
+    bint finite  # no word is NaN or infinite
     Py_ssize_t depth  # words to sum over
     const double* weights  # on each term, or null
     const double* scales  # weights ^ (1 / p), on each difference

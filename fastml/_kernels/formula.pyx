@@ -13,6 +13,7 @@ from fastml._kernels.simd cimport (
     LANES,
     as_doubles,
     as_integers,
+    bits,
     equal,
     from_unsigned,
     imax,
@@ -147,63 +148,95 @@ cdef inline vec divergence(vec x, vec y) noexcept nogil:
     return vselect(equal(vabs(x) + vabs(y), splat(0)), splat(0), logs)
 
 
-cdef inline inlined sweep(
-    Step step, const Recipe* recipe, const double* row, const char* panel, Py_ssize_t pitch, vec* unit, vec* totals
-) noexcept nogil:
-    """One row against the panel, for the weighted and the costlier steps.
+cdef struct Stripe:  # up to STRIPE rows against a panel. Its cells are each row's PANEL vectors in turn.
+    const Recipe* recipe
+    const char** rows
+    int height
+    const char* panel
+    Py_ssize_t pitch
+    vec unit[24]  # rescales each pair
+    vec offset[24]  # for POWER, the logs of the largest differences so rescaled
 
-    `unit` rescales each pair. For POWER, the logs of the largest differences so rescaled follow it.
-    """
-    cdef const double* weights = recipe.scales if step == LARGEST or step == POWER or step == SCALED_SQUARE else (
-        recipe.weights
-    )
-    cdef bint integers = recipe.integers
-    cdef vec x, y, gap, weight, term
+
+cdef inline vec term_of(Step step, bint integers, vec x, vec y, vec gap) noexcept nogil:
+    if step == SQUARE:
+        return gap * gap
+    if step == ABSOLUTE:
+        return vabs(gap)
+    if step == PRODUCT:
+        return x * y
+    if step == UNEQUAL:
+        return vselect(equal(gap, splat(0)) if integers else equal(x, y), splat(0), splat(1))
+    if step == CANBERRA:
+        return vselect(equal(gap, splat(0)), splat(0), vabs(gap) / (vabs(x) + vabs(y)))
+    if step == BRAY_CURTIS:
+        return vabs(x + y)
+    if step == GOWER or step == PRESENT:
+        return vselect(equal(gap, gap), vmin(vabs(gap), splat(1)) if step == GOWER else splat(1), splat(0))
+    return divergence(x, y)
+
+
+cdef inline inlined sweep_rows(
+    Step step, bint integers, int height, const Stripe* stripe, int top, vec* out
+) noexcept nogil:
+    cdef const double* weights = stripe.recipe.weights
+    cdef const vec* unit = stripe.unit + top * PANEL
+    cdef vec totals[6][4]
     cdef vec logs[4]
+    cdef vec x, y, gap, weight, term
     cdef Py_ssize_t k
-    cdef int c
-    for c in range(PANEL):
-        totals[c] = splat(0)
-    for k in range(recipe.depth):
-        x, weight = splat(row[k]), splat(weights[k] if weights else 1)
+    cdef int r, c
+    if step == LARGEST or step == POWER or step == SCALED_SQUARE:
+        weights = stripe.recipe.scales
+    for r in range(height):
         for c in range(PANEL):
-            y = load(panel + k * pitch + c * sizeof(vec))
-            if step == MATCHING:
-                totals[c] = byte_gaps(as_doubles(count_ones(as_integers(x) & as_integers(y))), splat(0), totals[c])
-                continue
-            if integers:
-                gap = from_unsigned(imax(as_integers(x), as_integers(y)) - imin(as_integers(x), as_integers(y)))
-            else:
-                gap = vabs(x - y)
-            if step == LARGEST:  # as integers, NaN is the largest magnitude and so is never skipped
-                totals[c] = as_doubles(imax(as_integers(totals[c]), as_integers(vabs(weight * gap))))
-            elif step == SCALED_SQUARE:
-                term = weight * gap * unit[c]
-                totals[c] = mul_add(term, term, totals[c])
-            elif step == POWER:
-                term = recipe.p * (vlog2(weight * gap * unit[c]) - unit[PANEL + c])
-                logs[c] = vselect(equal(gap, splat(0)), splat(-INFINITY), term)
-            else:
-                if step == SQUARE:
-                    term = gap * gap
-                elif step == ABSOLUTE:
-                    term = gap
-                elif step == PRODUCT:
-                    term = x * y
-                elif step == UNEQUAL:
-                    term = vselect(equal(gap, splat(0)) if integers else equal(x, y), splat(0), splat(1))
-                elif step == CANBERRA:
-                    term = vselect(equal(gap, splat(0)), gap, gap / (vabs(x) + vabs(y)))
-                elif step == BRAY_CURTIS:
-                    term = vabs(x + y)
-                elif step == GOWER or step == PRESENT:
-                    term = vselect(equal(gap, gap), vmin(gap, splat(1)) if step == GOWER else splat(1), splat(0))
-                else:
-                    term = divergence(x, y)
-                totals[c] = mul_add(weight, term, totals[c])
-        if step == POWER:  # apart from the logs, so that the processor sees short chains side by side
+            totals[r][c] = splat(0)
+    for k in range(stripe.recipe.depth):
+        weight = splat(weights[k] if weights else 1)
+        for r in range(height):
+            x = splat((<const double*>stripe.rows[top + r])[k])
             for c in range(PANEL):
-                totals[c] = totals[c] + vexp2(logs[c])
+                y = load(stripe.panel + k * stripe.pitch + c * sizeof(vec))
+                if integers:
+                    gap = from_unsigned(imax(as_integers(x), as_integers(y)) - imin(as_integers(x), as_integers(y)))
+                else:
+                    gap = x - y
+                if step == MATCHING:
+                    term = as_doubles(count_ones(as_integers(x) & as_integers(y)))
+                    totals[r][c] = byte_gaps(term, splat(0), totals[r][c])
+                elif step == LARGEST:  # as integers, NaN is the largest magnitude and so is never skipped
+                    totals[r][c] = as_doubles(imax(as_integers(totals[r][c]), as_integers(vabs(weight * gap))))
+                elif step == FINITE_LARGEST:  # padding, which is NaN throughout, stays so
+                    totals[r][c] = vmax(totals[r][c], vabs(gap))
+                elif step == SCALED_SQUARE:
+                    term = weight * gap * unit[c]
+                    totals[r][c] = mul_add(term, term, totals[r][c])
+                elif step == POWER:
+                    term = stripe.recipe.p * (vlog2(weight * vabs(gap) * unit[c]) - stripe.offset[top * PANEL + c])
+                    logs[c] = vselect(equal(gap, splat(0)), splat(-INFINITY), term)
+                else:
+                    totals[r][c] = mul_add(weight, term_of(step, integers, x, y, gap), totals[r][c])
+            if step == POWER:  # apart from the logs, so that the processor sees short chains side by side
+                for c in range(PANEL):
+                    totals[r][c] = totals[r][c] + vexp2(logs[c])
+    for r in range(height):
+        for c in range(PANEL):
+            out[(top + r) * PANEL + c] = totals[r][c]
+
+
+cdef inline inlined sweep(Step step, const Stripe* stripe, vec* totals) noexcept nogil:
+    """The sums of the weighted and the costlier steps. A cheap step needs several rows to keep the processor busy."""
+    cdef bint cheap = step != POWER and step != JENSEN_SHANNON and step != SCALED_SQUARE and step != CANBERRA
+    cdef int top = 0
+    while top < stripe.height:
+        if (step <= UNEQUAL or step == SCALED_SQUARE) and stripe.recipe.integers:
+            sweep_rows(step, True, 1, stripe, top, totals)
+        elif cheap and PANEL < 4 and top + 4 <= stripe.height:
+            sweep_rows(step, False, 4, stripe, top, totals)
+            top += 3
+        else:
+            sweep_rows(step, False, 1, stripe, top, totals)
+        top += 1
 
 
 cdef inline vec boolean(Step step, vec both, vec in_x, vec in_y, double total) noexcept nogil:
@@ -224,70 +257,82 @@ cdef inline vec boolean(Step step, vec both, vec in_x, vec in_y, double total) n
     return vselect(equal(cross, splat(0)), cross, 2.0 * cross / (both * (total - both - differ) + cross))
 
 
-cdef void measure_row(
-    const Recipe* recipe, const double* row, const char* panel, Py_ssize_t pitch, double* keys
-) noexcept nogil:
+cdef void measure_stripe(Stripe* stripe, double* keys, Py_ssize_t stride) noexcept nogil:
+    cdef const Recipe* recipe = stripe.recipe
     cdef Step step = recipe.step
-    cdef vec totals[4]
-    cdef vec other[4]
-    cdef vec unit[8]
+    cdef vec totals[24]
+    cdef vec other[24]
     cdef ivec exponent
-    cdef int c
+    cdef int c, n_cells = stripe.height * PANEL
     if step == SQUARE:
-        sweep(SQUARE, recipe, row, panel, pitch, NULL, totals)
+        sweep(SQUARE, stripe, totals)
     elif step == ABSOLUTE or step == BRAY_CURTIS:
-        sweep(ABSOLUTE, recipe, row, panel, pitch, NULL, totals)
+        sweep(ABSOLUTE, stripe, totals)
         if step == BRAY_CURTIS:
-            sweep(BRAY_CURTIS, recipe, row, panel, pitch, NULL, other)
-            for c in range(PANEL):
+            sweep(BRAY_CURTIS, stripe, other)
+            for c in range(n_cells):
                 totals[c] = totals[c] / other[c]
     elif step == LARGEST or step == POWER or step == SCALED_SQUARE:
-        # Differences are taken relative to the largest, so their powers neither overflow nor vanish.
-        sweep(LARGEST, recipe, row, panel, pitch, NULL, totals)
-        for c in range(PANEL):  # a power of two, which leaves every bit of the result as it is
-            exponent = imin(as_integers(totals[c]) & isplat(<int64_t>2047 << 52), isplat(<int64_t>2045 << 52))
-            unit[c] = as_doubles(isplat(<int64_t>2046 << 52) - exponent)
+        if recipe.finite and not recipe.scales and not recipe.integers:
+            sweep(FINITE_LARGEST, stripe, totals)
+        else:
+            sweep(LARGEST, stripe, totals)
+        if step != LARGEST:  # differences are taken relative to the largest, so powers neither overflow nor vanish
+            for c in range(n_cells):  # a power of two, which leaves every bit of the result as it is
+                exponent = imin(as_integers(totals[c]) & isplat(<int64_t>2047 << 52), isplat(<int64_t>2045 << 52))
+                stripe.unit[c] = as_doubles(isplat(<int64_t>2046 << 52) - exponent)
         if step == POWER:
-            for c in range(PANEL):
-                unit[PANEL + c] = vlog2(totals[c] * unit[c])
-            sweep(POWER, recipe, row, panel, pitch, unit, other)
-            for c in range(PANEL):
+            for c in range(n_cells):
+                stripe.offset[c] = vlog2(totals[c] * stripe.unit[c])
+            sweep(POWER, stripe, other)
+            for c in range(n_cells):
                 other[c] = totals[c] * vexp2(vlog2(other[c]) / splat(recipe.p))
                 totals[c] = vselect(less(splat(0), totals[c]) & less(totals[c], splat(INFINITY)), other[c], totals[c])
         elif step == SCALED_SQUARE:
-            sweep(SCALED_SQUARE, recipe, row, panel, pitch, unit, totals)
-            for c in range(PANEL):
-                totals[c] = vsqrt(totals[c]) / unit[c]
+            sweep(SCALED_SQUARE, stripe, totals)
+            for c in range(n_cells):
+                totals[c] = vsqrt(totals[c]) / stripe.unit[c]
     elif step == UNEQUAL or step == ANY_UNEQUAL:
-        sweep(UNEQUAL, recipe, row, panel, pitch, NULL, totals)
-        for c in range(PANEL):
+        sweep(UNEQUAL, stripe, totals)
+        for c in range(n_cells):
             totals[c] = totals[c] / splat(recipe.total) if step == UNEQUAL else vmin(totals[c], splat(1))
     elif step == GOWER:
-        sweep(GOWER, recipe, row, panel, pitch, NULL, totals)
-        sweep(PRESENT, recipe, row, panel, pitch, NULL, other)
-        for c in range(PANEL):
+        sweep(GOWER, stripe, totals)
+        sweep(PRESENT, stripe, other)
+        for c in range(n_cells):
             totals[c] = totals[c] / other[c]
     elif step == CANBERRA:
-        sweep(CANBERRA, recipe, row, panel, pitch, NULL, totals)
+        sweep(CANBERRA, stripe, totals)
     elif step == JENSEN_SHANNON:
-        sweep(JENSEN_SHANNON, recipe, row, panel, pitch, NULL, totals)
-        for c in range(PANEL):
+        sweep(JENSEN_SHANNON, stripe, totals)
+        for c in range(n_cells):
             totals[c] = totals[c] / splat(2 * recipe.total)
     else:
         if recipe.weights:
-            sweep(PRODUCT, recipe, row, panel, pitch, NULL, totals)
+            sweep(PRODUCT, stripe, totals)
         else:
-            sweep(MATCHING, recipe, row, panel, pitch, NULL, totals)
-        for c in range(PANEL):
+            sweep(MATCHING, stripe, totals)
+        for c in range(n_cells):
             totals[c] = boolean(
                 step,
                 totals[c] if recipe.weights else small_to_double(as_integers(totals[c])),
-                splat(row[recipe.depth]),
-                load(panel + recipe.depth * pitch + c * sizeof(vec)),
+                splat((<const double*>stripe.rows[c // PANEL])[recipe.depth]),
+                load(stripe.panel + recipe.depth * stripe.pitch + c % PANEL * sizeof(vec)),
                 recipe.total,
             )
-    for c in range(PANEL):
-        store(keys + c * LANES, totals[c])
+    for c in range(n_cells):
+        store(keys + c // PANEL * stride + c % PANEL * LANES, totals[c])
+
+
+cdef inline bint any_undefined(const double* keys, Py_ssize_t stride, Py_ssize_t n_rows, int n_vectors) noexcept nogil:
+    """An undefined row or column is NaN throughout, so it shows in the first column or row."""
+    cdef vec total = splat(0)
+    cdef Py_ssize_t i
+    for i in range(n_vectors):
+        total = total + load(keys + i * LANES)
+    for i in range(n_rows):
+        total = total + load(keys + i * stride)
+    return bits(equal(total, total)) != (1 << LANES) - 1
 
 
 cdef void measure(
@@ -303,6 +348,8 @@ cdef void measure(
     cdef Step step = recipe.step
     cdef Py_ssize_t r, c, depth = recipe.depth
     cdef bint plain = recipe.weights == NULL and not recipe.integers
+    cdef int n_vectors = PANEL * (2 if step == SQUARE32 or step == PRODUCT32 else 1)
+    cdef Stripe stripe
     cdef vec found
     if step == SQUARE and plain:
         stripes(SQUARE, depth, rows, n_rows, panel, pitch, keys, stride)
@@ -321,10 +368,12 @@ cdef void measure(
     elif step == ABSOLUTE8:
         stripes(ABSOLUTE8, depth, rows, n_rows, panel, pitch, keys, stride)
     else:
+        stripe.recipe, stripe.panel, stripe.pitch = recipe, panel, pitch
+        for r in range((n_rows + STRIPE - 1) // STRIPE):
+            stripe.rows, stripe.height = rows + r * STRIPE, <int>min(<Py_ssize_t>STRIPE, n_rows - r * STRIPE)
+            measure_stripe(&stripe, keys + r * STRIPE * stride, stride)
+    if recipe.undefined == recipe.undefined and any_undefined(keys, stride, n_rows, n_vectors):
         for r in range(n_rows):
-            measure_row(recipe, <const double*>rows[r], panel, pitch, keys + r * stride)
-    if recipe.undefined == recipe.undefined:
-        for r in range(n_rows):
-            for c in range(PANEL * (2 if step == SQUARE32 or step == PRODUCT32 else 1)):
+            for c in range(n_vectors):
                 found = load(keys + r * stride + c * LANES)
                 store(keys + r * stride + c * LANES, vselect(equal(found, found), found, splat(recipe.undefined)))

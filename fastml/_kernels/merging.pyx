@@ -90,6 +90,25 @@ cdef class Clusters(Job):
         self.width = count
         return 0
 
+    def merge_copies(self, const Py_ssize_t[:] originals):
+        """Merge, at distance 0, the points that have the same original: two by two, so that no tree is deep."""
+        cdef Py_ssize_t* unpaired = self.slots  # by original
+        cdef Py_ssize_t slot, count = 1
+        while count:
+            count = 0
+            for slot in range(self.width):
+                unpaired[slot] = GONE
+            for slot in range(self.width):
+                if self.clusters[slot].changed == GONE:
+                    continue
+                if unpaired[originals[slot]] == GONE:
+                    unpaired[originals[slot]] = slot
+                else:
+                    self.batch[count], unpaired[originals[slot]] = Merge(unpaired[originals[slot]], slot, 0), GONE
+                    self.neighbours[slot * self.k] = GONE
+                    count += 1
+            commit(self, count, True)
+
     def merge_reciprocal(self, bint while_plentiful=False):
         """Merge all reciprocal nearest neighbours, round after round, to the end or only while they are many.
 

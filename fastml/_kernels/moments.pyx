@@ -8,7 +8,7 @@ from libc.math cimport INFINITY, fabs
 from fastml._kernels.pool cimport Job, Task, ceil_div, round_up
 from fastml._kernels.rows cimport Rows, read
 from fastml._kernels.simd cimport LANES, equal, load, mul_add, prefetch, splat, store, vabs, vec, vmax, vselect
-from fastml._kernels.table cimport PITCH, Table, add_to, count_segments, unscanned
+from fastml._kernels.table cimport PITCH, Table, add_to, count_segments
 
 cnp.import_array()
 
@@ -121,7 +121,7 @@ cdef class Standardisation(Job):
 def standardise(X, const double[::1] mean, const double[::1] scale, bint inverse):
     """(X - mean) / scale or its inverse, and whether X holds an infinity. Only float32 gives float32."""
     cdef Standardisation job = Standardisation.__new__(Standardisation)
-    job.rows, job.inverse = unscanned(X), inverse
+    job.rows, job.inverse = Rows(X, scan=False), inverse
     cdef Py_ssize_t k, n = job.rows.n, d = job.rows.d
     if not d or mean.shape[0] != d or scale.shape[0] != d:
         raise ValueError("The shapes do not agree.")

@@ -34,12 +34,22 @@ PRIMITIVE vec add32(vec a, vec b) { return (vec)((wvec)a + (wvec)b); }
 PRIMITIVE vec subtract32(vec a, vec b) { return (vec)((wvec)a - (wvec)b); }
 PRIMITIVE vec float_subtract(vec a, vec b) { return (vec)((fvec)a - (fvec)b); }
 PRIMITIVE vec float_abs(vec v) { return (vec)((wvec)v & INT32_MAX); }
-#ifdef __FMA__ /* Written with casts, a running sum would take GCC two registers, and the micro-tile would spill. */
-PRIMITIVE vec float_add(vec a, vec b) { __asm__("vaddps %1, %0, %0" : "+v"(a) : "v"(b)); return a; }
-PRIMITIVE vec float_mul_add(vec a, vec b, vec c) { __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c; }
+
+/* Running sums. Written with casts, each would take GCC two registers, and the micro-tile would spill. */
+#ifdef __FMA__
+#define ADD_TO(sum, instruction, term) __asm__("v" instruction " %1, %0, %0" : "+v"(sum) : "v"(term)); return sum
+#elif defined(__x86_64__)
+#define ADD_TO(sum, instruction, term) __asm__(instruction " %1, %0" : "+x"(sum) : "x"(term)); return sum
+#endif
+#ifdef __x86_64__
+PRIMITIVE vec float_add(vec a, vec b) { ADD_TO(a, "addps", b); }
 #else
 PRIMITIVE vec float_add(vec a, vec b) { return (vec)((fvec)a + (fvec)b); }
-PRIMITIVE vec float_mul_add(vec a, vec b, vec c) { return (vec)((fvec)a * (fvec)b + (fvec)c); }
+#endif
+#ifdef __FMA__
+PRIMITIVE vec float_mul_add(vec a, vec b, vec c) { __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c; }
+#else
+PRIMITIVE vec float_mul_add(vec a, vec b, vec c) { return float_add(c, (vec)((fvec)a * (fvec)b)); }
 #endif
 
 /* Bit i is set where float lane i of a is less than that of b. */
@@ -73,13 +83,13 @@ enum { VNNI = 1 };
 PRIMITIVE vec code_dot(vec x, vec y, vec sum) { __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(y), "v"(x)); return sum; }
 #elif defined(__x86_64__)
 enum { VNNI = 0 };
-PRIMITIVE vec code_dot(vec x, vec y, vec sum) { return add32(sum, (vec)X86(madd_epi16)((ivec)x, (ivec)y)); }
+PRIMITIVE vec code_dot(vec x, vec y, vec sum) { ADD_TO(sum, "paddd", X86(madd_epi16)((ivec)x, (ivec)y)); }
 #else
 enum { VNNI = 0 };
 PRIMITIVE vec code_dot(vec x, vec y, vec sum) { return (vec)vpadalq_u16((uint32x4_t)sum, (uint16x8_t)x * (uint16x8_t)y); }
 #endif
 #ifdef __x86_64__
-PRIMITIVE vec byte_gaps(vec x, vec y, vec sum) { return (vec)((ivec)sum + X86(sad_epu8)((ivec)x, (ivec)y)); }
+PRIMITIVE vec byte_gaps(vec x, vec y, vec sum) { ADD_TO(sum, "paddq", X86(sad_epu8)((ivec)x, (ivec)y)); }
 #else
 PRIMITIVE vec byte_gaps(vec x, vec y, vec sum) {
     return (vec)vpadalq_u32((uint64x2_t)sum, vpaddlq_u16(vpaddlq_u8(vabdq_u8((uint8x16_t)x, (uint8x16_t)y))));

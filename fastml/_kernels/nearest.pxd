@@ -1,10 +1,11 @@
 # One row's nearest columns so far. Among equal distances the lowest index is the nearer.
 
 from cpython.pyport cimport PY_SSIZE_T_MAX
+from libc.math cimport INFINITY
 from libc.stdlib cimport realloc
 
 from fastml._kernels.formula cimport Finish, distance_of, widest_key
-from fastml._kernels.simd cimport LANES, at_most, bits, inlined, less, load, lowest_bit, splat
+from fastml._kernels.simd cimport LANES, at_most, bits, inlined, less, load, lowest_bit, splat, vec, vmin
 
 cdef enum:
     LONGEST_SORTED = 24  # a longer list is a heap until `close`
@@ -112,6 +113,15 @@ cdef inline void close(Nearest* best) noexcept nogil:
             sift(best, last, distance, index)
 
 
+cdef inline bint any_at_most(const double* keys, double limit) noexcept nogil:
+    """Among four vectors."""
+    cdef vec least = splat(INFINITY)
+    cdef int v
+    for v in range(4):
+        least = vmin(load(keys + v * LANES), least)
+    return bits(at_most(least, splat(limit))) != 0
+
+
 cdef inline inlined offer_all(
     Nearest* best, const double* keys, Py_ssize_t count, const Py_ssize_t* indices
 ) noexcept nogil:
@@ -119,6 +129,8 @@ cdef inline inlined offer_all(
     cdef Py_ssize_t start = 0, j
     cdef unsigned hits
     while start < count:
+        while indices == NULL and start + 4 * LANES < count and not any_at_most(keys + start, best.limit):
+            start += 4 * LANES
         if indices == NULL and found(farthest_index(best)):  # in rising order, a tie comes too late
             hits = bits(less(load(keys + start), splat(best.limit)))
         else:

@@ -8,4 +8,4 @@ cpdef enum Layout:
     MIRRORED  # a symmetric matrix, each distance computed once
 
 
-cdef int store_into(Tile tile, char* out, bint single, Py_ssize_t stride, Layout layout) except -1
+cdef int store_into(Tile tile, char* out, bint single, Py_ssize_t stride, Layout layout, double gamma=*) except -1

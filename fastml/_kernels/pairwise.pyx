@@ -1,7 +1,7 @@
 """The tile's simplest consumer: store every distance, as a matrix or a condensed vector."""
 
 cimport numpy as cnp
-from libc.math cimport sqrt
+from libc.math cimport M_LOG2E, NAN, sqrt
 
 from fastml._kernels.formula cimport Finish, distance_of
 from fastml._kernels.narrow cimport STRIPE
@@ -9,6 +9,7 @@ from fastml._kernels.pool cimport Job, Task, ceil_div, round_up
 from fastml._kernels.simd cimport LANES, load, store, vsqrt
 from fastml._kernels.stored cimport pair_index
 from fastml._kernels.tile cimport Desk, PointTile, Tile
+from fastml._kernels.vmath cimport vexp2
 
 cnp.import_array()
 
@@ -26,6 +27,7 @@ cdef class Store(Job):
     cdef Layout layout
     cdef char* out
     cdef bint single
+    cdef double rate  # if not NaN, 2^(rate x distance) is stored
     cdef Py_ssize_t height, span, n_spans, stripe, stride
 
     cdef void store_chunk(self, Py_ssize_t chunk, int worker) noexcept nogil:
@@ -44,6 +46,7 @@ cdef class Store(Job):
             first, needed = 0, min(n_rows, left + width - top) if upper else n_rows
             while first < needed:
                 count = min(self.stripe, needed - first)
+                desk.unwanted = max(0, top + first - left) if upper else 0
                 self.tile.fill(desk, first, count)
                 if self.single:
                     write(self, desk, top + first, count, <float*>self.out)
@@ -56,14 +59,26 @@ cdef class Store(Job):
         self.advance(1)
 
 
+cdef void decay(Desk* desk, Py_ssize_t count, double rate) noexcept nogil:
+    cdef Py_ssize_t r, v
+    cdef double* row
+    for r in range(count):
+        row = desk.block + r * desk.stride
+        for v in range(desk.unwanted // LANES, ceil_div(desk.columns.count, LANES)):
+            store(row + v * LANES, vexp2(load(row + v * LANES) * rate))
+
+
 cdef void write(Store job, Desk* desk, Py_ssize_t top, Py_ssize_t count, Real* out) noexcept nogil:
     cdef Py_ssize_t r, c, skip = 0, left = desk.columns.start, width = desk.columns.count, n = job.stride
     cdef const double* row
     cdef Real* target
     # The square root is the slowest step at low dimension; taken here, it overlaps the wait for memory.
     cdef bint root = Real is double and job.tile.finish == Finish.ROOT and job.layout in (MATRIX, CONDENSED)
+    root &= job.rate != job.rate
     if not root:
         job.tile.to_distances(desk, count)
+    if job.rate == job.rate:
+        decay(desk, count, job.rate)
     if job.layout != TRANSPOSED:
         for r in range(count):
             row, target = desk.block + r * desk.stride, out + (top + r) * n + left
@@ -88,18 +103,19 @@ cdef void write(Store job, Desk* desk, Py_ssize_t top, Py_ssize_t count, Real* o
                 target[r] = <Real>desk.block[r * desk.stride + c]
 
 
-def store_distances(Tile tile not None, cnp.ndarray out not None, Layout layout):
-    """Fill `out`, a float32 or float64 array of the right size, with the tile's distances."""
-    store_into(tile, <char*>cnp.PyArray_DATA(out), cnp.PyArray_ITEMSIZE(out) == 4, tile.n_columns, layout)
+def store_distances(Tile tile not None, cnp.ndarray out not None, Layout layout, double gamma=NAN):
+    """Fill `out`, float32 or float64 of the right size, with the tile's distances, or with exp(-gamma x each)."""
+    store_into(tile, <char*>cnp.PyArray_DATA(out), cnp.PyArray_ITEMSIZE(out) == 4, tile.n_columns, layout, gamma)
 
 
-cdef int store_into(Tile tile, char* out, bint single, Py_ssize_t stride, Layout layout) except -1:
+cdef int store_into(Tile tile, char* out, bint single, Py_ssize_t stride, Layout layout, double gamma=NAN) except -1:
     cdef Py_ssize_t n_rows = tile.n_rows, n_columns = tile.n_columns
     if not n_rows or not n_columns:
         return 0
     cdef Store job = Store.__new__(Store)
     job.tile, job.layout, job.out, job.single, job.stride = tile, layout, out, single, stride
-    job.plan((n_rows + 8.0) * n_columns * tile.cost)
+    job.rate = -gamma * M_LOG2E
+    job.plan((n_rows + 8.0) * n_columns * (tile.cost + (gamma == gamma)))
     job.stripe = min(n_rows, MIRROR_ROWS if layout == MIRRORED or layout == TRANSPOSED else STRIPE)
     # Tall chunks repay packing; wide ones keep the threads on separate pages. Both yield to the need for many.
     cdef Py_ssize_t wanted = 1 if job.n_threads == 1 else 8 * job.n_threads

@@ -11,7 +11,7 @@ from libc.string cimport memset
 from fastml._kernels.pool cimport Job, Task, ceil_div
 from fastml._kernels.rows cimport Rows, read
 from fastml._kernels.simd cimport LANES, inlined, lane, lane_sum, load, mul_add, splat, vec
-from fastml._kernels.table cimport count_segments, unscanned
+from fastml._kernels.table cimport count_segments
 
 
 cdef extern from "twofold.h" nogil:
@@ -135,7 +135,7 @@ def residual_sums(
         job.data, job.indices, job.indptr = X.data, X.indices, X.indptr
         job.plan(5.0 * (n + len(X.data)))
     else:
-        job.rows = unscanned(X)
+        job.rows = Rows(X, scan=False)
         job.plan(n * (d + 2.0))
     job.n, job.d, job.y, job.coef, job.intercept = n, d, y, coef, intercept
     job.weights, job.weighted = weights, weights is not None

@@ -36,6 +36,7 @@ cdef class Rows:
     ) noexcept nogil
 
 
+cdef const double* read_run(Rows rows, Py_ssize_t start, Py_ssize_t count, double* buffer) noexcept nogil
 cdef void normalise(double* row, Py_ssize_t d, bint squares) noexcept nogil
 
 

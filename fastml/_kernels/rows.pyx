@@ -5,7 +5,8 @@ from libc.math cimport NAN, fabs, frexp, ldexp, sqrt
 from libc.stdint cimport INT64_MIN, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from fastml._kernels.extent cimport extent
-from fastml._kernels.simd cimport LANES, lane_sum, load, mul_add, splat, vec
+from fastml._kernels.simd cimport LANES, iload, lane_sum, load, mul_add, splat, store, vec
+from fastml._kernels.vmath cimport to_doubles
 
 cnp.import_array()
 
@@ -25,7 +26,10 @@ ctypedef fused Stored:
 cdef inline void convert(const Stored* row, Py_ssize_t d, Word word, char* out) noexcept nogil:
     cdef Py_ssize_t k
     cdef int64_t flip = INT64_MIN if word == UNSIGNED else 0
-    if Stored is double or Stored is float or word == DOUBLES or word == FLOATS:
+    if Stored is int64_t and LANES < 8 and d >= 8 and (word == DOUBLES or word == FLOATS):
+        for k in range((d + LANES - 1) // LANES):  # the last vector overlaps the one before
+            store(<double*>out + min(k * LANES, d - LANES), to_doubles(iload(row + min(k * LANES, d - LANES))))
+    elif Stored is double or Stored is float or word == DOUBLES or word == FLOATS:
         for k in range(d):
             (<double*>out)[k] = <double>row[k]
     else:
@@ -33,8 +37,7 @@ cdef inline void convert(const Stored* row, Py_ssize_t d, Word word, char* out) 
             (<int64_t*>out)[k] = <int64_t>row[k] ^ flip
 
 
-cdef inline void widen(Rows rows, const char* row, Word word, char* out) noexcept nogil:
-    cdef Py_ssize_t d = rows.d
+cdef inline void widen(Rows rows, const char* row, Py_ssize_t d, Word word, char* out) noexcept nogil:
     cdef int code = rows.itemsize + (0 if rows.kind == b"f" else 10 if rows.kind == b"i" else 20)
     if code == 4:
         convert(<const float*>row, d, word, out)
@@ -56,6 +59,14 @@ cdef inline void widen(Rows rows, const char* row, Word word, char* out) noexcep
         convert(<const uint32_t*>row, d, word, out)
     else:
         convert(<const uint64_t*>row, d, word, out)
+
+
+cdef const double* read_run(Rows rows, Py_ssize_t start, Py_ssize_t count, double* buffer) noexcept nogil:
+    """Consecutive rows as plain doubles, in place or in `buffer`."""
+    if rows.kind == b"f" and rows.itemsize == 8:
+        return <const double*>(rows.data + start * rows.stride)
+    widen(rows, rows.data + start * rows.stride, count * rows.d, DOUBLES, <char*>buffer)
+    return buffer
 
 
 cdef inline double total(const double* row, Py_ssize_t d, bint squares) noexcept nogil:
@@ -105,9 +116,12 @@ cdef void normalise(double* row, Py_ssize_t d, bint squares) noexcept nogil:
 
 
 cdef class Rows:
-    """A C-ordered matrix. `least` and `greatest` bound its nonzero magnitudes; NaN in it makes `greatest` NaN."""
+    """A C-ordered matrix. `least` and `greatest` bound its nonzero magnitudes; NaN in it makes `greatest` NaN.
 
-    def __init__(self, cnp.ndarray array not None, Form form=PLAIN, cnp.ndarray root_weights=None):
+    Without the `scan` that finds them, both are NaN.
+    """
+
+    def __init__(self, cnp.ndarray array not None, Form form=PLAIN, cnp.ndarray root_weights=None, bint scan=True):
         if array.ndim != 2 or not cnp.PyArray_ISNUMBER(array) or not cnp.PyArray_ISNOTSWAPPED(array):
             raise ValueError("Rows takes a matrix of native numbers.")
         if not cnp.PyArray_ISCARRAY_RO(array):  # an array that was sent or unpickled can be unaligned
@@ -118,7 +132,9 @@ cdef class Rows:
         self.data, self.stride = <const char*>cnp.PyArray_DATA(array), self.d * self.itemsize
         if root_weights is not None:
             self.root_weights = <const double*>cnp.PyArray_DATA(root_weights)
-        if self.kind == b"f" or self.itemsize == 8:
+        if not scan:
+            self.least = self.greatest = NAN
+        elif self.kind == b"f" or self.itemsize == 8:
             self.least, self.greatest = extent(array)
         else:
             self.least, self.greatest = 1, 2.0 ** (8 * self.itemsize)
@@ -151,7 +167,7 @@ cdef class Rows:
                 rows[i] = rows[i - 1]
                 continue
             row = <double*>(buffer + i * room)
-            widen(self, rows[i], word, <char*>row)
+            widen(self, rows[i], d, word, <char*>row)
             rows[i] = <const char*>row
             if self.form == CENTRED_UNIT:
                 centre(row, d, self.root_weights)

@@ -3,6 +3,7 @@
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, isfinite, sqrt
 
+from fastml._kernels.formula cimport Finish
 from fastml._kernels.lance cimport combine_rows, event_of
 from fastml._kernels.merging cimport Merge, Method
 from fastml._kernels.pairwise cimport Layout, store_into
@@ -53,7 +54,12 @@ def small_linkage(Tile tile not None, Method method, double unit):
     cdef double* out = <double*>cnp.PyArray_DATA(Z)
     if n > MOST:
         raise ValueError(f"At most {MOST} points fit.")
+    # Only means of distances need their roots. The other methods take them last.
+    cdef Finish finish = tile.finish
+    cdef bint squares = finish == Finish.ROOT and method != Method.AVERAGE and method != Method.WEIGHTED
+    tile.finish = Finish.SAME if squares else finish
     store_into(tile, <char*>matrix, False, width, Layout.MATRIX)
+    tile.finish = finish
     for j in range(width):
         nearest[j], sizes[j], names[j], gone[j] = NAN, 1, j, 0 if j < n else NAN
     for i in range(n):
@@ -61,7 +67,7 @@ def small_linkage(Tile tile not None, Method method, double unit):
         for j in range(width // LANES):
             values = load(row + j * LANES)
             if method >= Method.WARD:
-                values = (values * per_unit) * (values * per_unit)
+                values = (values * per_unit) * (splat(per_unit) if squares else values * per_unit)
             store(row + j * LANES, vselect(equal(iota(), splat(i - j * LANES)), splat(NAN), values))
         nearest[i] = least_of(row, gone, width)
     for i in range(n - 1):
@@ -86,6 +92,7 @@ def small_linkage(Tile tile not None, Method method, double unit):
             matrix[j * width + a] = row[j]
         height = max(gap, height) if method <= Method.WARD else gap
         out[0], out[1], names[a] = min(names[a], names[b]), max(names[a], names[b]), n + i
-        out[2], out[3] = unit * sqrt(max(height, 0.0)) if method >= Method.WARD else height, sizes[a]
+        out[2] = unit * sqrt(max(height, 0.0)) if method >= Method.WARD else sqrt(height) if squares else height
+        out[3] = sizes[a]
         out += 4
     return Z

@@ -96,14 +96,6 @@ cdef inline inlined add_to(double* sums, vec terms) noexcept nogil:
     store(sums, load(sums) + terms)
 
 
-cdef inline Rows unscanned(X):
-    """X as Rows, without the pass that finds its extent: a value that is not finite shows in the result."""
-    cdef Rows rows = Rows(X[:0])
-    rows.array, rows.n = X, len(X)
-    rows.data = rows.array.data
-    return rows
-
-
 cdef inline Py_ssize_t count_segments(Py_ssize_t n_blocks, double n_bytes) noexcept nogil:
     """How many runs of rows keep their own `n_bytes` of sums. It ignores the thread count, and so do the totals."""
     cdef Py_ssize_t count = 64

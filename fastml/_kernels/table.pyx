@@ -4,11 +4,12 @@ from libc.string cimport memcpy, memset
 
 from fastml._kernels.narrow cimport float_subtract, load_floats
 from fastml._kernels.pool cimport Job, ceil_div
-from fastml._kernels.rows cimport read
+from fastml._kernels.rows cimport read_run
 from fastml._kernels.simd cimport LANES, as_doubles, as_integers, iload, inlined, ivec, load, store, vec
 
 cdef enum:
     SLACK = 16  # numbers that a vector may read past the end of a row
+    RUN = 256  # numbers converted at once, if rows are short
 
 cdef enum Reading:
     DOUBLES
@@ -32,7 +33,8 @@ cdef inline inlined pack_rows(
     cdef Py_ssize_t in_place = table.n - ceil_div(SLACK, table.d)  # rows whose last vector is inside the array
     cdef const char* data = table.rows.data
     cdef const char* origin = table.origin
-    cdef const char* row
+    cdef const char* row = NULL
+    cdef Py_ssize_t converted = start
     cdef char* place
     cdef char ones[64]
     cdef int c
@@ -41,11 +43,13 @@ cdef inline inlined pack_rows(
     memset(ones, 255, (table.d - (n_vectors - 1) * table.lanes) * table.word)
     cdef ivec tail = iload(ones)
     for i in range(start, start + count):
-        row = data + i * stride
-        if reading == CONVERTED:
-            row = <const char*>read(table.rows, i, buffer)
-        elif i >= in_place:
-            row = <const char*>memcpy(buffer, row, stride)
+        if reading != CONVERTED:
+            row = data + i * stride if i < in_place else <const char*>memcpy(buffer, data + i * stride, stride)
+        elif i < converted:
+            row += 8 * table.d
+        else:
+            converted = min(i + 1 + RUN // table.d, start + count)
+            row = <const char*>read_run(table.rows, i, converted - i, buffer)
         place, c = out + (i - start) * row_pitch, 0
         for v in range(n_vectors):
             x = load_floats(row + v * 4 * LANES) if reading == WIDENED else load(row + v * sizeof(vec))
@@ -66,14 +70,14 @@ cdef class Table(Job):
     cdef int open(self, X, const double[::1] origin, bint single, double nanoseconds) except -1:
         """With `single`, X is float32 and is packed as it is; otherwise as float64."""
         cdef Py_ssize_t k
-        self.rows = unscanned(X)
+        self.rows = Rows(X, scan=False)  # a value that is not finite shows in the result
         self.n, self.d = self.rows.n, self.rows.d
         if not self.d or origin.shape[0] != self.d or single and X.dtype != "f":
             raise ValueError("The origin or the precision does not suit the matrix.")
         self.single, self.word, self.lanes = single, 4 if single else 8, LANES * (1 + single)
         self.plan(nanoseconds)
-        self.buffers = <double*>self.allocate((self.n_threads + 1) * (self.d + SLACK), 8)
-        memset(self.buffers, 0, (self.n_threads + 1) * (self.d + SLACK) * 8)
+        self.buffers = <double*>self.allocate((self.n_threads + 1) * (self.d + RUN + SLACK), 8)
+        memset(self.buffers, 0, (self.n_threads + 1) * (self.d + RUN + SLACK) * 8)
         self.origin = <char*>self.buffers
         for k in range(self.d):
             if single:
@@ -86,7 +90,7 @@ cdef class Table(Job):
         self, Py_ssize_t start, Py_ssize_t count, char* out, Py_ssize_t row_pitch, Py_ssize_t panel_pitch, int worker
     ) noexcept nogil:
         """Write rows less the origin, zero to the end of a vector. A `panel_pitch` of PITCH keeps each row whole."""
-        cdef double* buffer = self.buffers + (worker + 1) * (self.d + SLACK)
+        cdef double* buffer = self.buffers + (worker + 1) * (self.d + RUN + SLACK)
         cdef Py_ssize_t n_vectors = ceil_div(self.d, self.lanes)
         if self.single:
             pack_rows(FLOATS, n_vectors, self, start, count, out, row_pitch, panel_pitch, buffer)

@@ -14,6 +14,7 @@ cdef struct Desk:  # one worker's place at a tile
     Py_ssize_t stride
     Selection rows
     Selection columns
+    Py_ssize_t unwanted  # leading columns whose keys `fill` may leave out
     const char** row_words
     char* row_buffer
     char* column_buffer

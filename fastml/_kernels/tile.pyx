@@ -4,7 +4,7 @@ A consumer opens a desk for each worker, takes rows, takes columns, and fills th
 a few of those rows at a time. A key is a distance less its finish, such as a square root.
 """
 
-from libc.math cimport NAN
+from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
@@ -74,7 +74,7 @@ cdef class Tile(Arena):
         if finish != Finish.SAME:
             for r in range(count):
                 row = desk.block + r * desk.stride
-                for v in range(n_vectors):
+                for v in range(desk.unwanted // LANES, n_vectors):
                     store(row + v * LANES, distances_of(finish, load(row + v * LANES)))
 
 
@@ -161,6 +161,7 @@ cdef class PointTile(Tile):
         cdef Word word = Word.DOUBLES
         cdef bint plain = X.form == Form.PLAIN, squares_safely = True
         self.recipe.depth = X.d - (Step.DICE <= step <= Step.YULE)
+        self.recipe.finite = X.greatest < INFINITY and Y.greatest < INFINITY
         if plain and X.kind != b"f" and Y.kind != b"f" and max(X.greatest, Y.greatest) >= 2.0 ** 53:
             if step <= Step.ANY_UNEQUAL and step != Step.PRODUCT:  # these steps see only differences
                 if X.kind != b"i" and Y.kind != b"i":
@@ -244,8 +245,8 @@ cdef class PointTile(Tile):
             group += 1
 
     cdef void fill(self, Desk* desk, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
-        cdef const char* panel = desk.panels
-        cdef Py_ssize_t column = 0
+        cdef Py_ssize_t column = desk.unwanted and desk.unwanted // self.panel_columns * self.panel_columns
+        cdef const char* panel = desk.panels + (column and column // self.panel_columns * self.n_words * desk.pitch)
         while column < desk.columns.count:
             measure(&self.recipe, desk.row_words + first, count, panel, desk.pitch, desk.block + column, desk.stride)
             panel += self.n_words * desk.pitch

@@ -209,20 +209,23 @@ cdef void visit(TreeSearch search, Query* query, int level, Py_ssize_t family) n
     cdef Py_ssize_t k, child, d = search.tree.d
     cdef const double* boxes = family_of(search.tree, level, family)
     cdef vec bounds[16]
+    cdef vec sums[16]  # the same, kept in registers
     cdef vec x, corner, least
     cdef double bound
     cdef unsigned where
     cdef int v
     for v in range(FAN // LANES):
-        bounds[v] = splat(0)
+        sums[v] = splat(0)
     for k in range(d):
         x = splat(query.point[k])
         for v in range(FAN // LANES):
             corner = vmin(vmax(x, load(boxes + k * FAN + v * LANES)), load(boxes + (d + k) * FAN + v * LANES))
             if search.squares:
-                accumulate(Step.SQUARE, x, corner, &bounds[v])
+                accumulate(Step.SQUARE, x, corner, &sums[v])
             else:
                 store(query.corners + k * LEAF + v * LANES, corner)
+    for v in range(FAN // LANES):
+        bounds[v] = sums[v]
     if not search.squares:
         measure_leaf(search, query, query.corners, FAN, bounds)
         if search.recipe.step == Step.POWER:  # its rounding is not monotone

@@ -24,6 +24,12 @@ cdef inline vec small_to_double(ivec n) noexcept nogil:
     return as_doubles(n | as_integers(splat(2.0 ** 52))) - 2.0 ** 52
 
 
+cdef inline vec to_doubles(ivec n) noexcept nogil:
+    """Any signed integers, rounded once. Only AVX-512 has an instruction for it."""
+    cdef vec high = small_to_double(shift_right(n, 32) ^ isplat(<int64_t>1 << 31)) - 2.0 ** 31
+    return mul_add(high, splat(2.0 ** 32), small_to_double(n & isplat(<int64_t>0xFFFFFFFFU)))
+
+
 cdef inline vec vround(vec x) noexcept nogil:
     """The nearest integer, for |x| < 2^51."""
     return (x + 1.5 * 2.0 ** 52) - 1.5 * 2.0 ** 52

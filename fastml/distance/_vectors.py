@@ -1,5 +1,6 @@
-"""The distance between two vectors: the same number that `cdist` gives for them. `w` weights each feature."""
+"""The distance between two vectors, as `cdist` gives it up to rounding. `w` weights each feature."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,19 @@ from numpy.typing import ArrayLike
 
 from fastml._core.metric import bind
 from fastml._core.validation import Array, as_array
+from fastml._kernels.formula import Step
 from fastml._kernels.pairwise import paired_distances
+from fastml._kernels.rows import Form
 from fastml._kernels.tile import PointTile
+from fastml._kernels.two_vectors import summed
+
+_SUMMED = {
+    "cityblock": (Step.ABSOLUTE, Form.PLAIN),
+    "correlation": (Step.SQUARE, Form.CENTRED_UNIT),
+    "cosine": (Step.SQUARE, Form.UNIT),
+    "euclidean": (Step.SQUARE, Form.PLAIN),
+    "sqeuclidean": (Step.SQUARE, Form.PLAIN),
+}
 
 
 def _paired(name: str, U: Array, V: Array, arguments: dict[str, Any]) -> Array:
@@ -22,6 +34,8 @@ def _between(name: str, u: ArrayLike, v: ArrayLike, w: ArrayLike | None = None, 
         raise ValueError(f"u and v must be 1-D vectors of one length; got shapes {x.shape} and {y.shape}.")
     if w is not None:
         arguments["w"] = w
+    elif name in _SUMMED and not math.isnan(total := summed(*_SUMMED[name], x, y)):
+        return np.float64(math.sqrt(total) if name == "euclidean" else total)
     return _paired(name, x[None], y[None], arguments)[0]
 
 

@@ -21,7 +21,7 @@ Found = tuple[Array, Array]  # distances, and the neighbours' indices or classes
 
 def _nearest(block: Array, names: Array | int, queries: Array, k: int, metric: Any, arguments: Any) -> Found:
     """`names` is each row's class, or the index of the block's first row."""
-    search = Search(as_array(block, "X"), metric, arguments, once=True)
+    search = Search(as_array(block, "X"), metric, arguments)
     distances, indices = search.nearest(as_array(queries, "X"), min(k, len(block)))
     return distances, indices + names if isinstance(names, int) else names[indices]
 

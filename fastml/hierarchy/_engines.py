@@ -99,8 +99,10 @@ def _by_members(source: Points | Stored, method: Method) -> Array:
     n, what = source.n, f"{method.name.capitalize()} linkage of {source.n:,} points"
     require_memory(8 * (n / 8) ** 2, f"{what}, even at best,", _INSTEAD)
     k = min(16 + n // 1000, 128)
+    zero_is_equal = False  # whether points at distance 0 are at the same distance from any other
     if isinstance(source, Points):
         tile: Tile = source.tile()
+        zero_is_equal = PointTile(source.metric.formula, source.rows, source.rows).monotone
         require_time(tile.cost * n * n, what, "Cluster a sample, or use KMeans.")
         if tile.cost > 2 and 16 * n * n < memory_size():  # too costly to compute twice
             source = Stored(n, condensed_form(source), 0.0)
@@ -109,8 +111,11 @@ def _by_members(source: Points | Stored, method: Method) -> Array:
     if isinstance(source, Stored):
         tile = source.tile()
         finder = BlockSearch(tile)
-    members = Members(tile, method, *finder.nearest(k))
+    near, nearest = finder.nearest(k)
+    members = Members(tile, method, near, nearest)
     del finder
+    if zero_is_equal:  # each point's nearest is then the first of its copies
+        members.merge_copies(nearest[:, 0])
     members.merge_reciprocal(while_plentiful=True)
     require_memory(8 * members.n_alive**2, what, _INSTEAD)
     return _finish(LanceWilliams(members.distance_matrix(), members.n_alive, method, 1.0, members), method)

@@ -61,10 +61,15 @@ def _result_type(A: Matrix, B: Matrix) -> np.dtype[Any]:
     return A.dtype if A.dtype == B.dtype == np.float32 else np.dtype(np.float64)
 
 
-def _matrix(metric: Metric, A: Matrix, B: Matrix, finite: bool = True) -> Array:
+def _squared_if_asked(metric: Any, arguments: dict[str, Any]) -> Any:
+    """Take scikit-learn's `squared` out of the arguments."""
+    return "sqeuclidean" if metric in ("euclidean", "l2") and arguments.pop("squared", False) else metric
+
+
+def _matrix(metric: Metric, A: Matrix, B: Matrix, finite: bool = True, gamma: float = np.nan) -> Array:
     read = metric.finite_rows if finite else metric.rows
     out, rows = allocate((len(A), len(B)), _result_type(A, B)), read(A, "X")
-    return fill_matrix(metric, rows, rows if B is A else read(B, "Y"), out)
+    return fill_matrix(metric, rows, rows if B is A else read(B, "Y"), out, gamma)
 
 
 def pairwise_distances(
@@ -96,8 +101,7 @@ def pairwise_distances(
             require_finite(B, "Y")
         out = allocate((len(A), len(B)), _result_type(A, B))
         return call_matrix(metric, A.astype(out.dtype, copy=False), B.astype(out.dtype, copy=False), kwds, out)
-    if metric in ("euclidean", "l2") and kwds.pop("squared", False):
-        metric = "sqeuclidean"
+    metric = _squared_if_asked(metric, kwds)
     with jobs(n_jobs), progress(verbose, "distances"):
         distances = _matrix(bind_pair(metric, kwds, A, B, zero_rows=True), A, B, finite)
     if B is A:
@@ -125,8 +129,7 @@ def pairwise_distances_chunked(
         A, B = _two_matrices(X, Y)
     if callable(metric):
         metric = unless_known(metric)
-    if metric in ("euclidean", "l2") and kwds.pop("squared", False):
-        metric = "sqeuclidean"
+    metric = _squared_if_asked(metric, kwds)
     bound = None if callable(metric) or metric == "precomputed" else bind_pair(metric, kwds, A, B, zero_rows=True)
     mebibytes = 1024 if working_memory is None else as_real(working_memory, "working_memory", 0)
     height = max(1, int(min(mebibytes * 2**20 / (8 * len(B)), len(A))))
@@ -155,10 +158,9 @@ def pairwise_distances_argmin_min(
         raise ValueError(f"axis must be 0 or 1; got {axis!r}.")
     A, B = _two_matrices(X, Y)
     arguments = dict(metric_kwargs or {})
-    if metric in ("euclidean", "l2") and arguments.pop("squared", False):
-        metric = "sqeuclidean"
+    metric = _squared_if_asked(metric, arguments)
     queries, points, names = (A, B, "XY") if axis else (B, A, "YX")
-    distances, indices = Search(points, metric, arguments, names[1], once=True).nearest(queries, 1, names[0])
+    distances, indices = Search(points, metric, arguments, names[1]).nearest(queries, 1, names[0])
     return indices[:, 0], distances[:, 0]
 
 
@@ -214,9 +216,7 @@ def linear_kernel(X: ArrayLike, Y: ArrayLike | None = None, dense_output: bool =
 def _decay(X: ArrayLike, Y: ArrayLike | None, metric: str, gamma: float | None) -> Array:
     A, B = _two_matrices(X, Y)
     rate = 1 / A.shape[1] if gamma is None else as_real(gamma, "gamma", 0)
-    kernel = pairwise_distances(A, B, metric)
-    kernel *= -rate
-    return np.exp(kernel, out=kernel)
+    return _matrix(bind_pair(metric, {}, A, B), A, B, gamma=rate)
 
 
 def rbf_kernel(X: ArrayLike, Y: ArrayLike | None = None, gamma: float | None = None) -> Array:

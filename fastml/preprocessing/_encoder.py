@@ -7,7 +7,7 @@ import numpy as np
 
 from fastml._core.estimator import Transformer, public
 from fastml._core.limits import require_memory
-from fastml._core.metric import difference
+from fastml._core.scaling import difference
 from fastml._core.validation import Array, require_choice
 from fastml.preprocessing._table import Column, as_levels, as_numbers, kind_of, names_of, read_table, settings
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from fastml._core.matrices import allocate, fill_matrix
-from fastml._core.metric import Metric, difference
+from fastml._core.metric import Metric
+from fastml._core.scaling import difference
 from fastml._core.validation import Array
 from fastml._kernels.formula import Formula, Step
 from fastml._kernels.rows import Rows

@@ -151,6 +151,6 @@ class FactorModel(Estimator):
         if not len(places):
             return Recommendations([], [])
         k = min(as_integer(n, "n", 1), len(factors) - 1)
-        search = Search(factors, "cosine", {}, "item_factors_", once=True)
+        search = Search(factors, "cosine", {}, "item_factors_")
         distances, found = without_own(*search.nearest(factors[places], k + 1), places)
         return _as_result(self.item_ids_, found, 1 - distances, is_one(items))

@@ -7,8 +7,8 @@ import numpy as np
 
 from fastml._core.index import exact_tile
 from fastml._core.limits import require_memory
-from fastml._core.metric import EUCLIDEAN, PRODUCT, SQUARED_EUCLIDEAN, difference
-from fastml._core.scaling import safe_unit
+from fastml._core.metric import EUCLIDEAN, PRODUCT, SQUARED_EUCLIDEAN
+from fastml._core.scaling import difference, safe_unit
 from fastml._core.validation import Array, as_integer, as_matrix, as_real, require_choice
 from fastml._kernels.rows import Rows
 from fastml._kernels.stored import StoredTile

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._core.estimator import Regressor, as_sample_weight, one_output, public
-from fastml._core.metric import difference
+from fastml._core.scaling import difference
 from fastml._core.targets import as_targets
 from fastml._core.validation import Array, as_matrix
 from fastml.svm._kernel import as_finite
