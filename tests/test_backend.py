@@ -99,9 +99,17 @@ def test_same_answers_on_off_and_pickled(model):
     assert b"fastml" not in stored
     assert_allclose(answers(fitted), answers(plain), atol=1e-5)
     assert {name for name in vars(fitted) if name[0] != "_"} == {name for name in vars(plain) if name[0] != "_"}
-    if model in MODELS:
-        assert "original" not in backend.report().replace("original: the model was not fitted here", "")
-        assert f"{type(model).__name__}.fit " in backend.report()
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
+@pytest.mark.parametrize("piped", [False, True])
+def test_nothing_falls_back_under_defaults(model, piped):
+    user = make_pipeline(preprocessing.StandardScaler(), clone(model)) if piped else clone(model)
+    with backend.enabled():
+        user.fit(X, y)
+        answers(user[-1] if piped else user)
+    assert "original" not in backend.report()
+    assert f"{type(model).__name__}.fit " in backend.report()
 
 
 def test_disabling_restores_everything():

@@ -25,6 +25,22 @@ def engines(request, monkeypatch):
         monkeypatch.setattr(_engines, "_TINY", 20)
 
 
+@pytest.mark.parametrize("method", ["complete", "average", "weighted"])
+def test_longer_lists_give_the_same_tree(method, monkeypatch):
+    X = sample("normal", 4000, 12)
+    expected, lengths = linkage(X, method), []
+
+    class Watched(_engines.Members):
+        def relist(self, near, nearest):
+            lengths.append(near.shape[1])
+            super().relist(near, nearest)
+
+    monkeypatch.setattr(_engines, "Members", Watched)
+    monkeypatch.setattr(_engines, "_LARGE_MATRIX", 0)
+    assert_same_tree(linkage(X, method), expected)
+    assert lengths
+
+
 def replay(Z, condensed, method, rtol=1e-9):
     """Check that each merge was of a nearest pair, at its distance, by the textbook updates."""
     points = squareform(condensed)

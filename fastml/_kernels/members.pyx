@@ -72,6 +72,13 @@ cdef class Members(Clusters):
             for i in range(n):
                 space.savings[i] = -1
 
+    def relist(self, near, nearest):
+        """Go on with longer lists, which let more merges be proved."""
+        cdef Py_ssize_t slot
+        self.near, self.nearest = near, nearest
+        for slot in range(self.width):
+            self.clusters[slot].searched = -1
+
     cdef inline double mass(self, Py_ssize_t slot) noexcept nogil:
         return 1 if self.method == Method.WEIGHTED else self.sizes[slot]
 
@@ -182,15 +189,20 @@ cdef class Members(Clusters):
                 a = self.next[a]
         return 0
 
+    cdef int compact(self, Py_ssize_t* kept) except -1 nogil:
+        cdef Py_ssize_t slot, i
+        for slot in range(self.n_alive):
+            for i in range(self.list_members(kept[slot], self.order)):
+                self.home[self.order[i]] = slot
+        return 0
+
     def distance_matrix(self):
         """The distances among the clusters left, in the layout that LanceWilliams takes."""
-        cdef Py_ssize_t slot, i, m = self.n_alive
+        cdef Py_ssize_t slot, m = self.n_alive
         cdef cnp.ndarray matrix = np.empty(m * m + 8)
         self.matrix, self.starts[0] = <double*>cnp.PyArray_DATA(matrix), 0
         for slot in range(m):
             self.starts[slot + 1] = self.starts[slot] + self.list_members(slot, self.order + self.starts[slot])
-            for i in range(self.starts[slot], self.starts[slot + 1]):
-                self.home[self.order[i]] = slot
         # Computed distances are cheapest in tall blocks, and stored ones along the rows of the upper triangle.
         cdef Task task = <Task>Members.sum_stored_rows
         if isinstance(self.tile, PointTile):

@@ -127,7 +127,7 @@ cdef class Training(Network):
         cdef cnp.ndarray pair
         self.targets, self.weights, self.batch_size = targets, weights, batch_size
         self.alpha, self.dropout, self.seed, self.first_loss = alpha, dropout, seed, -1
-        self.plan(4 * batch_size * (20 + 0.04 * self.n_weights))  # the helpers stay awake, so small rounds pay too
+        self.plan(batch_size * (25 + 0.05 * self.n_weights))  # every batch moves the weights between the cores' caches
         self.make_room(batch_size)
         self.owned.append(moments)
         self.learners = <Learner*>self.allocate(self.n_layers, sizeof(Learner))

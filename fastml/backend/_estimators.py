@@ -3,7 +3,6 @@
 Trees are left out: forests and boosting call their private methods.
 """
 
-import copy
 from importlib.util import find_spec
 from typing import Any
 
@@ -63,7 +62,7 @@ def _agglomerative(model: Any, twin: Any, X: Any, y: Any) -> dict[str, Any]:
 
 def _neighbors(model: Any, twin: Any, X: Any, y: Any) -> dict[str, Any]:
     """The original `fit` costs little if it builds no tree, and it sets everything."""
-    stand_in = copy.copy(model)
+    stand_in = type(model)(**model.get_params(deep=False))  # without what a pipeline lends it during `fit`
     stand_in.algorithm = "brute" if model.algorithm == "auto" else model.algorithm
     return {name: value for name, value in vars(stand_in.fit(X, y)).items() if "_" in (name[0], name[-1])}
 

@@ -47,16 +47,17 @@ def merged(parts: Sequence[Any], merge: Callable[..., Any]) -> Any:
     return parts[0]
 
 
+def _sized(lazy: Any) -> Any:
+    """A Dask array or frame as an array whose chunks' sizes are known."""
+    array = lazy.to_dask_array(lengths=True) if hasattr(lazy, "to_dask_array") else lazy
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
 class Blocks:
     """The blocks that have rows."""
 
     def __init__(self, X: Any, name: str = "X") -> None:
-        if hasattr(X, "to_dask_array"):
-            X = X.to_dask_array(lengths=True)
-        if not isinstance(X, dask.array.Array):
-            X = dask.array.from_array(as_matrix(X, name), chunks=("auto", -1), name=False)
-        if np.isnan(X.shape).any():
-            X = X.copy().compute_chunk_sizes()
+        X = _sized(X) if is_lazy(X) else dask.array.from_array(as_matrix(X, name), chunks=("auto", -1), name=False)
         as_matrix(np.broadcast_to(np.zeros((), X.dtype), [min(size, 1) for size in X.shape]), name)
         self.array, self.name = X.rechunk({1: -1}), name
         self.n, self.d = X.shape
@@ -69,12 +70,7 @@ class Blocks:
         """Another array's rows, cut in the same places."""
         if y is None:
             return [None] * len(self.parts)
-        if hasattr(y, "to_dask_array"):
-            y = y.to_dask_array(lengths=True)
-        if not isinstance(y, dask.array.Array):
-            y = dask.array.from_array(np.asarray(y), chunks=-1, name=False)
-        if np.isnan(y.shape).any():
-            y = y.copy().compute_chunk_sizes()
+        y = _sized(y) if is_lazy(y) else dask.array.from_array(np.asarray(y), chunks=-1, name=False)
         if y.ndim not in (1, 2) or len(y) != self.n:
             raise ValueError(f"{name} must have a row for each of the {self.n} samples; got shape {y.shape}.")
         return list(y.rechunk((tuple(self.sizes), -1)[: y.ndim]).to_delayed().ravel())
@@ -103,7 +99,7 @@ class Blocks:
 
 
 def is_lazy(X: Any) -> bool:
-    return bool(dask.is_dask_collection(X))
+    return isinstance(X, dask.array.Array) or hasattr(X, "to_dask_array")
 
 
 def blocks_like_fitted(model: Estimator, X: Any) -> Blocks:

@@ -26,6 +26,8 @@ from fastml.hierarchy._input import Points, Stored, condensed_form
 
 _TINY = MOST_POINTS
 _SMALL = 400  # up to here, the plain matrix is the quickest way for every method
+_LARGE_MATRIX = 4e9  # bytes, beyond which longer lists of neighbours are worth their time
+_LONGEST_LIST = 300
 _INSTEAD = "Single, ward, centroid and median linkage from points need memory only in proportion to their number."
 
 
@@ -113,9 +115,13 @@ def _by_members(source: Points | Stored, method: Method) -> Array:
         finder = BlockSearch(tile)
     near, nearest = finder.nearest(k)
     members = Members(tile, method, near, nearest)
-    del finder
     if zero_is_equal:  # each point's nearest is then the first of its copies
         members.merge_copies(nearest[:, 0])
     members.merge_reciprocal(while_plentiful=True)
+    while 8 * members.n_alive**2 > max(_LARGE_MATRIX, 200 * n * k) and k < _LONGEST_LIST:
+        k = min(3 * k, n)
+        members.relist(*finder.nearest(k))
+        members.merge_reciprocal(while_plentiful=True)
+    del finder
     require_memory(8 * members.n_alive**2, what, _INSTEAD)
     return _finish(LanceWilliams(members.distance_matrix(), members.n_alive, method, 1.0, members), method)
