@@ -24,6 +24,8 @@ if platform.machine().lower() in ("x86_64", "amd64"):
     AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt"]
     AVX512 = [*AVX2, *(f"-mavx512{part}" for part in ("f", "bw", "dq", "vl", "vnni"))]
     INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX512}
+if only := os.environ.get("FASTML_BUILD_ISA"):  # a quicker build, to be run with FASTML_ISA set alike
+    INSTRUCTION_SETS = {only: INSTRUCTION_SETS[only]}
 
 
 def extension(name, sources, flags=(), depends=()):

@@ -8,19 +8,25 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from samples import sample
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
-from fastml import distance
+from fastml import distance, threads
 from fastml.cluster import AgglomerativeClustering, KMeans, MiniBatchKMeans
+from fastml.decomposition import PCA
+from fastml.linear_model import GradientDescentRegressor, LinearRegression, Ridge
 from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from fastml.neural_network import MLPClassifier, MLPRegressor
+from fastml.preprocessing import StandardScaler
+from fastml.svm import SVC, SVR
+from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 pytestmark = [pytest.mark.any_isa, pytest.mark.filterwarnings("ignore:Maximum iterations")]
 
+LINEAR = [LinearRegression(), Ridge(), GradientDescentRegressor(), PCA(), StandardScaler()]
 ESTIMATORS = [
     KMeans(2, random_state=0),
     KMeans(2, refine=True, random_state=0),
@@ -31,13 +37,25 @@ ESTIMATORS = [
     KNeighborsRegressor(),
     MLPClassifier(max_iter=100, tol=0.01, learning_rate_init=0.01, random_state=0),
     MLPRegressor(max_iter=100, tol=0.01, learning_rate_init=0.01, random_state=0),
+    *LINEAR,
+    DecisionTreeClassifier(),
+    DecisionTreeRegressor(),
+    SVC(),
+    SVC(kernel="linear"),
+    SVR(),
 ]
-PRECOMPUTED = [KNeighborsClassifier(metric="precomputed"), NearestNeighbors(metric="precomputed")]
+PRECOMPUTED = [
+    KNeighborsClassifier(metric="precomputed"),
+    NearestNeighbors(metric="precomputed"),
+    SVC(kernel="precomputed"),
+]
 
 
 def excused(estimator):
+    if not isinstance(estimator, (KMeans, MiniBatchKMeans, KNeighborsClassifier, KNeighborsRegressor, SVC, SVR)):
+        return {}
     checks = (f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse"))
-    return dict.fromkeys(checks, "a repeated row is drawn, and counted, more often")
+    return dict.fromkeys(checks, "a repeated row is drawn and counted more often, and changes gamma")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -56,7 +74,7 @@ def test_feature_names(estimator):
 
 
 def outcome(model, X):
-    for method in ("predict", "kneighbors"):
+    for method in ("predict", "kneighbors", "transform"):
         if hasattr(model, method):
             return getattr(model, method)(X)
     return model.labels_
@@ -84,10 +102,45 @@ def test_a_failed_fit_changes_nothing(estimator):
     X, y = sample("blobs", 50, 2), np.arange(50) % 3
     model = clone(estimator).fit(pd.DataFrame(X, columns=["a", "b"]), y)
     before = pickle.dumps(model)
-    with pytest.raises(ValueError, match="NaN"):
-        model.fit(np.full((50, 3), np.nan), y)
+    X[31, 1] = np.inf
+    with pytest.raises(ValueError, match="infinity at row 31, column 1"):
+        model.fit(X, y)
+    if not isinstance(model, AgglomerativeClustering):
+        with pytest.raises(ValueError, match="infinity at row 31, column 1"):
+            outcome(model, X)
+    X[31, 1] = 0
     assert pickle.dumps(model) == before
     assert not hasattr(model.fit(X, y), "feature_names_in_")
+
+
+@pytest.mark.parametrize("estimator", LINEAR, ids=repr)
+@pytest.mark.parametrize(("n", "d", "dtype"), [(20_000, 7, "d"), (3000, 70, "f"), (3000, 3, "i2")])
+def test_threads_and_batches_change_no_bit(estimator, n, d, dtype, rng):
+    X = rng.normal(0, 100, (n, d)).astype(dtype)
+    y, results = X.sum(axis=1), []
+    for count in (1, 2, 70):
+        with threads(count):
+            model = clone(estimator).fit(X, y)
+            results.append(outcome(model, X))
+    assert_array_equal(results[0], results[1])
+    assert_array_equal(results[0], results[2])
+    assert_array_equal(outcome(model, X[13:14]), results[0][13:14])
+
+
+@pytest.mark.parametrize("estimator", [model for model in ESTIMATORS if hasattr(model, "verbose")], ids=repr)
+def test_progress_bars(estimator, capsys):
+    X = sample("blobs", 50, 2)
+    outcome(clone(estimator).set_params(verbose=True).fit(X, np.arange(50) % 3), X)
+    assert "100%" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("estimator", [model for model in ESTIMATORS if is_classifier(model)], ids=repr)
+def test_a_masked_label_is_refused(estimator):
+    X, y = sample("blobs", 50, 2), np.arange(50) % 3
+    model = clone(estimator).fit(X, y)
+    for call in (model.fit, model.score):
+        with pytest.raises(ValueError, match="masked value at position 2"):
+            call(X, np.ma.masked_equal(y, 2))
 
 
 def test_pipelines_and_parameters():

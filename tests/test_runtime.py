@@ -1,29 +1,23 @@
-"""Imports, instruction sets, threads, fork and Ctrl-C."""
+"""Imports, instruction sets, threads and progress bars."""
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import textwrap
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 from samples import sample
 
 import fastml
 from fastml._core import limits
 from fastml._kernels import cpu, pool
-from fastml.cluster import KMeans, MiniBatchKMeans, choose_k
-from fastml.distance import cdist, pdist
+from fastml.cluster import choose_k
+from fastml.distance import pdist
 from fastml.hierarchy import linkage
 from fastml.metrics import silhouette_score
-from fastml.neighbors import NearestNeighbors
-from fastml.neural_network import MLPRegressor
-from fastml.recommend import ImplicitALS
 
 pytestmark = pytest.mark.any_isa
 
@@ -124,64 +118,12 @@ def test_a_forked_child_has_its_own_pool():
     assert python(code, FASTML_NUM_THREADS="2") == "00000"
 
 
-def test_callers_on_several_threads():
-    X = sample("blobs", 3000, 20)
-    model = NearestNeighbors().fit(X)
-
-    def work(count):
-        with fastml.threads(count):
-            return np.concatenate(
-                [model.kneighbors(X)[0].ravel(), linkage(X, "average")[:, 2], cdist(X[:99], X).ravel()]
-            )
-
-    with ThreadPoolExecutor(4) as callers:
-        for result in callers.map(work, [2, 3, 64, 2, 1, 4, 2, 8]):
-            assert_array_equal(result, work(1))
-
-
-LONG_CALLS = {
-    "cdist": lambda X: cdist(X[:3000], X[:5000], "minkowski", p=1.5),
-    "neighbours": lambda X: NearestNeighbors().fit(X).kneighbors(X),
-    "single": lambda X: linkage(X),
-    "centroid": lambda X: linkage(X, "centroid"),
-    "median_pairwise": lambda X: linkage(X[:5000], "median_pairwise"),
-    "k-means": lambda X: KMeans(3000).fit(X),
-    "network": lambda X: MLPRegressor(tol=0).fit(X, X[:, 0]),
-    "ALS": lambda X: ImplicitALS(max_iter=1000).fit(*abs(X[:, :2].T * 1000).astype(int)),
-    "silhouette": lambda X: silhouette_score(X, np.arange(len(X)) % 2),
-}
-
-
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timers")
-@pytest.mark.parametrize("name", LONG_CALLS)
-@pytest.mark.parametrize("count", [1, 2])
-def test_ctrl_c_stops_a_kernel(name, count):
-    X = sample("normal", 100_000, 40)
-
-    def interrupt(number, frame):
-        raise KeyboardInterrupt
-
-    previous = signal.signal(signal.SIGALRM, interrupt)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 0.15)
-        with fastml.threads(count), pytest.raises(KeyboardInterrupt) as caught:
-            LONG_CALLS[name](X)
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
-    assert any("fastml" in str(entry.path) for entry in caught.traceback)
-    assert_array_equal(cdist(X[:900], X[:900]).diagonal(), 0)  # the pool still works
-
-
 @pytest.mark.parametrize(
     "call",
     [
         lambda X: pdist(X, verbose=True),
         lambda X: linkage(X, verbose=True),
-        lambda X: KMeans(verbose=True).fit(X),
-        lambda X: MiniBatchKMeans(verbose=True).fit(X),
         lambda X: choose_k(X, [2, 3], verbose=True),
-        lambda X: NearestNeighbors(verbose=True).fit(X).kneighbors(),
         lambda X: silhouette_score(X, X[:, 0] > 0, verbose=True),
     ],
 )

@@ -3,6 +3,7 @@
 A file in stored/ is never rewritten. Running this module adds one for any estimator that lacks it in today's format.
 """
 
+import contextlib
 import pickle
 import warnings
 from pathlib import Path
@@ -64,6 +65,45 @@ def test_every_estimator_is_stored():
 def test_a_stored_model_gives_its_answers(path):
     model, expected = pickle.loads(path.read_bytes())
     assert_allclose(answer(model), expected, rtol=1e-6, atol=1e-6)
+
+
+def slots(holder):
+    """Each (dictionary or list, key) at which a model keeps an array or a number."""
+    items = enumerate(holder) if isinstance(holder, list) else holder.items()
+    for key, value in list(items):
+        if isinstance(value, (np.ndarray, int)):
+            yield holder, key
+        elif isinstance(value, (dict, list)):
+            yield from slots(value)
+        elif type(value).__module__.startswith("fastml") and hasattr(value, "__dict__"):
+            yield from slots(vars(value))
+
+
+RESIZINGS = [lambda a: a[:0], lambda a: a[..., :-1], lambda a: a[..., None], lambda a: a.repeat(9, axis=-1)]
+REWRITINGS = [lambda a: None, lambda a: a + 10**9, lambda a: -a - 2, lambda a: a * np.nan, lambda a: a[:-1]]
+REWRITINGS += [lambda a: np.asarray(a).astype(np.int8), lambda a: a[::-1], lambda a: a * 0]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("path", sorted(STORED.glob("*.pickle")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("reloaded", [False, True])
+def test_damage_gives_an_error_and_never_a_stray_read(path, reloaded):
+    """A resized array is refused unless it is unused. Of other damage, the sanitizers are the judge."""
+    stored, unnoticed = path.read_bytes(), set()
+    for number in range(len(list(slots(vars(pickle.loads(stored)[0]))))):
+        for edit in RESIZINGS + REWRITINGS:
+            model, expected = pickle.loads(stored)
+            holder, key = list(slots(vars(model)))[number]
+            with contextlib.suppress(Exception):
+                holder[key] = edit(holder[key])
+                found = answer(pickle.loads(pickle.dumps(model)) if reloaded else model)
+                if (
+                    edit in RESIZINGS
+                    and found.size == expected.size
+                    and not np.allclose(found.ravel(), expected.ravel())
+                ):
+                    unnoticed.add(key)
+    assert not unnoticed
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Support vector machines, against the conditions of optimality and against scikit-learn."""
 
 import pickle
-import pickletools
 import signal
 
 import numpy as np
@@ -9,10 +8,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm as peer
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels
-from sklearn.utils import estimator_checks
 from sklearn.utils.class_weight import compute_class_weight
 
 import fastml
@@ -279,34 +276,6 @@ def test_ctrl_c_leaves_the_model_as_it_was(k, count):
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     assert pickle.dumps(model) == before
-
-
-def test_verbose_shows_a_bar(capsys):
-    SVC(verbose=True).fit(*table(50))
-    assert "100%" in capsys.readouterr().err
-
-
-ESTIMATORS = [SVC(), SVR(), SVC(kernel="linear")]
-
-
-def excused(estimator):
-    return {"check_sample_weight_equivalence_on_dense_data": "the solutions agree only to `tol`, and gamma differs"}
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@estimator_checks.parametrize_with_checks([*ESTIMATORS, SVC(kernel="precomputed")], expected_failed_checks=excused)
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)
-
-
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
-def test_names_and_pickles(estimator):
-    estimator_checks.check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
-    X, y = table(50, k=3)
-    stored = pickle.dumps(model := clone(estimator).fit(X, y))
-    assert_array_equal(values(pickle.loads(stored), X), values(model, X))
-    named = {text for _, text, _ in pickletools.genops(stored) if isinstance(text, str) and text.startswith("fastml")}
-    assert named == {"fastml.svm"}
 
 
 @pytest.mark.parametrize("name", ["letter", "spambase", "adult", "mnist"])

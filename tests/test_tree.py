@@ -1,7 +1,6 @@
 """The trees as users meet them."""
 
 import pickle
-import pickletools
 import signal
 
 import numpy as np
@@ -12,24 +11,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import tree as peer
 from sklearn.datasets import load_iris
 from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier
-from sklearn.utils import estimator_checks
 
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor, export_text
 
 ESTIMATORS = [DecisionTreeClassifier(), DecisionTreeRegressor()]
 IRIS = load_iris(return_X_y=True)
 PETS = {"kind": ["cat", "dog", "eel", "fox", None, "cat"], "age": [1, 1, 1, 1, 1, 1]}
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@estimator_checks.parametrize_with_checks(ESTIMATORS)
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)
-
-
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
-def test_feature_names(estimator):
-    estimator_checks.check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
 
 
 @pytest.mark.parametrize("ensemble", [AdaBoostClassifier, BaggingClassifier])
@@ -198,12 +185,6 @@ def test_pruning_by_hand_takes_effect():
     assert (len(set(model.apply(IRIS[0]))), export_text(model).count("class")) == (2, 2)
 
 
-def test_a_pickle_names_only_public_modules():
-    stored = pickle.dumps(DecisionTreeRegressor().fit(*IRIS))
-    named = {text for _, text, _ in pickletools.genops(stored) if isinstance(text, str) and text.startswith("fastml")}
-    assert named == {"fastml.tree"}
-
-
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c(n_jobs):
@@ -217,8 +198,3 @@ def test_ctrl_c(n_jobs):
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     assert not hasattr(model, "tree_")
-
-
-def test_the_progress_bar(capsys):
-    DecisionTreeClassifier(verbose=True).fit(*IRIS)
-    assert "100%" in capsys.readouterr().err

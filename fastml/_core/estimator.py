@@ -10,7 +10,7 @@ import numpy as np
 
 from fastml._core.sparse import Matrix, as_any_matrix
 from fastml._core.targets import as_targets
-from fastml._core.validation import Array, as_matrix, as_weights, require_finite
+from fastml._core.validation import Array, as_matrix, as_weights, plain_array, require_finite
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, ClusterMixin, RegressorMixin, TransformerMixin
@@ -206,7 +206,7 @@ def _columns_to_score(y: Array, predicted: Array) -> tuple[Array, Array]:
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of samples whose every label is predicted."""
-        truth, predicted = _columns_to_score(np.asarray(y), self.predict(X))
+        truth, predicted = _columns_to_score(plain_array(y, "y"), self.predict(X))
         if {truth.dtype.kind in "US", predicted.dtype.kind in "US"} == {True, False} and object not in (
             truth.dtype,
             predicted.dtype,

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastml._core.limits import require_memory
 from fastml._core.scaling import SAFE, units_of
 from fastml._core.sparse import Csr, Matrix, dense
-from fastml._core.validation import Array, as_array, require_finite
+from fastml._core.validation import Array, require_finite
 from fastml._kernels import csr_algebra
 from fastml._kernels.extent import extent
 from fastml._kernels.projection import project
@@ -59,14 +59,6 @@ def affine(X: Matrix, origin: Array, matrix: Array, offset: Array, dtype: type, 
 
 def _subtract(X: Csr, origin: Array) -> Csr:
     return Csr(*csr_algebra.subtract(X, origin), X.shape) if origin.any() else X
-
-
-def fitted_array(value: Any, name: str, *shape: int) -> Array:
-    """A fitted attribute, which the user may have changed, as float64 of the given shape; -1 is any length."""
-    array = as_array(value, name)
-    if array.ndim != len(shape) or any(want not in (-1, got) for want, got in zip(shape, array.shape, strict=True)):
-        raise ValueError(f"{name} must have shape {shape}; got {array.shape}.")
-    return array.astype(np.float64, copy=False)
 
 
 class Samples(NamedTuple):

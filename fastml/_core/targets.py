@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml._core.validation import Array, as_array, first_place, require_finite
+from fastml._core.validation import Array, as_array, first_place, plain_array, require_finite
 
 
 def _require_shape(y: Array, n: int | None, name: str) -> None:
@@ -33,7 +33,7 @@ def as_targets(y: Any, n: int | None) -> Array:
 def as_labels(y: Any, n: int | None, name: str) -> Array:
     """Labels with none missing, one row to a sample."""
     _require_given(y)
-    labels = np.asarray(y)
+    labels = plain_array(y, name)
     _require_shape(labels, n, name)
     if labels.dtype.kind in "US" and isinstance(y, (list, tuple)):  # NumPy would turn 1 and NaN into text
         _require_present(np.array(y, dtype=object), name)

@@ -40,8 +40,6 @@ def as_array(data: Any, name: str) -> Array:
 def _unwrap(data: Any, name: str) -> Array:
     if hasattr(data, "nnz"):
         raise TypeError(f"{name} is sparse, and this function takes only dense data. Use {name}.toarray().")
-    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
-        raise ValueError(f"{name} has a masked value at {first_place(np.ma.getmaskarray(data))}.")
     if hasattr(data, "iloc") and data.ndim == 2:
         few = data if len(data) <= 100 else data.iloc[:1]
         if (values := few.to_numpy()).dtype != object:
@@ -50,6 +48,13 @@ def _unwrap(data: Any, name: str) -> Array:
         columns = [np.asarray(column) for _, column in data.items()]
         if all(column.dtype.kind in "biuf" for column in columns):
             return np.stack(columns).T
+    return plain_array(data, name)
+
+
+def plain_array(data: Any, name: str) -> Array:
+    """`data` as an array of whatever it holds, unless that would drop a mask."""
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        raise ValueError(f"{name} has a masked value at {first_place(np.ma.getmaskarray(data))}.")
     try:
         return np.asarray(data)
     except ValueError as error:
@@ -134,6 +139,16 @@ def as_weights(data: Any, name: str, length: int) -> Array:
     if (weights < 0).any():
         raise ValueError(f"Negative values are not allowed: {name} has one at {first_place(weights < 0)}.")
     return weights
+
+
+def fitted_array(value: Any, name: str, *shape: int, dtype: Any = np.float64) -> Array:
+    """A fitted attribute, which the user may have changed, if it has the given shape; -1 is any length."""
+    array = as_array(value, name)
+    if array.shape != shape and (
+        array.ndim != len(shape) or any(want not in (-1, got) for want, got in zip(shape, array.shape, strict=True))
+    ):
+        raise ValueError(f"{name} has shape {array.shape}, but the rest of the model needs {shape}.")
+    return array if dtype is None else array.astype(dtype, copy=False)
 
 
 def as_integer(value: Any, name: str, least: int) -> int:

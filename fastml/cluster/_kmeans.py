@@ -11,7 +11,7 @@ from fastml._core.matrices import allocate, fill_matrix
 from fastml._core.metric import bind
 from fastml._core.progress import progress
 from fastml._core.sparse import as_any_matrix, dense
-from fastml._core.validation import Array, as_integer, as_matrix, as_real, require_choice, require_finite
+from fastml._core.validation import Array, as_integer, as_matrix, as_real, fitted_array, require_choice, require_finite
 from fastml.cluster._dataset import Dataset, Solution
 from fastml.cluster._refine import refine
 
@@ -68,9 +68,8 @@ class Centres(Transformer, Clusterer):
         return as_integer(self.n_init, "n_init", 1) if drawn else min(as_integer(self.n_init, "n_init", 1), 1)
 
     def _centres(self) -> Array:
-        centres = as_matrix(self.cluster_centers_, "cluster_centers_")
-        if centres.shape[1] != self.n_features_in_:
-            raise ValueError(f"cluster_centers_ must have {self.n_features_in_} columns; got shape {centres.shape}.")
+        centres = fitted_array(self.cluster_centers_, "cluster_centers_", -1, self.n_features_in_, dtype=None)
+        as_matrix(centres, "cluster_centers_")
         require_finite(centres, "cluster_centers_")
         return centres
 

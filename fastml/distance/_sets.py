@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fastml._core.matrices import allocate, call_condensed, call_matrix, fill_condensed, fill_matrix, unless_known
 from fastml._core.metric import bind_pair
 from fastml._core.progress import progress
-from fastml._core.validation import Array, as_matrix
+from fastml._core.validation import Array, as_matrix, plain_array
 
 
 def _output(out: Array, shape: tuple[int, ...]) -> Array:
@@ -28,7 +28,7 @@ def _apart_from(X: Array, out: Array) -> Array:
 
 def _any_rows(X: Any, name: str) -> Array:
     """A user's function may well compare text or objects."""
-    rows = np.asarray(X)
+    rows = plain_array(X, name)
     return rows if rows.ndim == 2 else as_matrix(X, name)
 
 

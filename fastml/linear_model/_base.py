@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from fastml._core.estimator import Regressor
-from fastml._core.samples import affine, fitted_array, float_type
-from fastml._core.validation import Array, as_array
+from fastml._core.samples import affine, float_type
+from fastml._core.validation import Array, as_array, fitted_array
 
 
 class LinearModel(Regressor):

@@ -7,12 +7,21 @@ import numpy as np
 
 from fastml._core.estimator import as_sample_weight, public
 from fastml._core.progress import progress
-from fastml._core.samples import Samples, fitted_array, float_type
+from fastml._core.samples import Samples, float_type
 from fastml._core.scatter import measure_scatter
 from fastml._core.sparse import Csr, as_any_matrix
 from fastml._core.targets import as_targets
 from fastml._core.threads import jobs
-from fastml._core.validation import Array, as_array, as_flag, as_integer, as_real, as_weights, require_choice
+from fastml._core.validation import (
+    Array,
+    as_array,
+    as_flag,
+    as_integer,
+    as_real,
+    as_weights,
+    fitted_array,
+    require_choice,
+)
 from fastml.linear_model._base import LinearModel
 from fastml.linear_model._direct import Fit, solve_tall, solve_wide
 from fastml.linear_model._iterative import solve_iteratively

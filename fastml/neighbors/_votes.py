@@ -47,15 +47,7 @@ class Voters(Neighbors):
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.p = p
-        self.metric = metric
-        self.metric_params = metric_params
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+        self._keep_parameters(locals())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -72,6 +64,8 @@ class Voters(Neighbors):
     def _votes(self, X: Any) -> tuple[Array, Array | None]:
         """Each query's neighbours, and their say if it is not equal."""
         distances, indices = self.kneighbors(X)
+        if (count := self._y.shape[isinstance(self, Classifier)]) != self.n_samples_fit_:
+            raise ValueError(f"The model is damaged: it has {self.n_samples_fit_} points and {count} targets.")
         votes = votes_for(distances, self.weights)
         if self._sample_weight is not None:
             votes = self._sample_weight[indices] * (1 if votes is None else votes)

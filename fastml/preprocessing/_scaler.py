@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, NoReturn, Self
 import numpy as np
 
 from fastml._core.estimator import Transformer, as_sample_weight, public
-from fastml._core.samples import fitted_array, rough_mean
+from fastml._core.samples import rough_mean
 from fastml._core.scaling import units_of
-from fastml._core.validation import Array, as_flag, as_matrix, refuse_not_finite
+from fastml._core.validation import Array, as_flag, as_matrix, fitted_array, refuse_not_finite
 from fastml._kernels.moments import moments, standardise
 
 

@@ -51,7 +51,7 @@ def read_table(X: Any, wanted: Collection[Hashable] | None = None) -> dict[Hasha
         frame = narwhals.from_native(X, eager_only=True)
         given, read = {name: frame.get_column(name) for name in frame.columns}, _from_series
     else:
-        matrix = np.asarray(X, dtype=object if isinstance(X, list) else None)
+        matrix = X if np.ma.isMaskedArray(X) else np.asarray(X, dtype=object if isinstance(X, list) else None)
         if matrix.ndim != 2 or matrix.dtype.kind == "c" or not matrix.size:
             as_matrix(X if matrix.dtype.kind == "c" else np.empty(matrix.shape), "X")
         given, read = {f"x{j}": column for j, column in enumerate(matrix.T)}, _from_values

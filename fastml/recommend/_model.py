@@ -11,7 +11,7 @@ from fastml._core.metric import EUCLIDEAN, PRODUCT
 from fastml._core.progress import progress
 from fastml._core.search import Search, without_own
 from fastml._core.sparse import Csr, checked
-from fastml._core.validation import Array, as_integer, as_matrix, as_vector
+from fastml._core.validation import Array, as_integer, as_vector, fitted_array
 from fastml._kernels.blocksearch import BlockSearch
 from fastml._kernels.tile import PointTile
 from fastml.recommend._interactions import Directory, is_one
@@ -66,10 +66,7 @@ class FactorModel(Estimator):
 
     def _checked(self, name: str, ids: Array) -> Array:
         """A fitted matrix, which a user may have replaced."""
-        factors = as_matrix(getattr(self, name), name)
-        if factors.shape != (len(ids), np.shape(self.item_factors_)[1]):
-            raise ValueError(f"{name} must have a row for each of {len(ids)} ids, and as many factors as the other.")
-        return factors
+        return fitted_array(getattr(self, name), name, len(ids), np.shape(self.item_factors_)[-1], dtype=None)
 
     def recommend(
         self, users: Any, n: int = 10, *, allow: ArrayLike | None = None, exclude: ArrayLike | None = None

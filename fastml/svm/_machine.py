@@ -10,7 +10,7 @@ from fastml._core.estimator import ConvergenceWarning, Estimator
 from fastml._core.limits import memory_size
 from fastml._core.metric import EUCLIDEAN
 from fastml._core.progress import progress
-from fastml._core.validation import Array, as_array, as_flag, as_integer, first_place
+from fastml._core.validation import Array, as_array, as_flag, as_integer, first_place, fitted_array
 from fastml._kernels.rows import Rows
 from fastml._kernels.svm_decision import expand, project
 from fastml._kernels.svm_solver import train
@@ -124,18 +124,11 @@ class Machine(Estimator):
     def _restore(self) -> None:
         self._prepared = _prepare(self.support_vectors_, self._function, self._single)
 
-    def _fitted(self, name: str, shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
-        """A fitted array, which the user may have replaced, if it still fits the rest."""
-        array = as_array(getattr(self, name), name)
-        if array.shape != shape:
-            raise ValueError(f"{name} has shape {array.shape}, but the rest of the model needs {shape}.")
-        return array.astype(dtype, copy=False)
-
     def _decisions(self, X: Any, n_groups: int) -> Iterator[Array]:
         """The value of each pair's machine, a batch of rows at a time. The support vectors are in `n_groups`."""
         queries = EUCLIDEAN.finite_rows(self._like_fitted(X), "X")
         n_pairs = max(1, n_groups * (n_groups - 1) // 2)
-        intercepts = self._fitted("intercept_", (n_pairs,))
+        intercepts = fitted_array(self.intercept_, "intercept_", n_pairs)
         size = max(1, _MOST_VALUES_AT_ONCE // (n_pairs + (0 if self._callable is None else len(self.support_))))
         with progress(self.verbose and queries.n > 1000, "predict", nested=queries.n <= size) as report:
             for first in range(0, queries.n, size):
@@ -145,7 +138,7 @@ class Machine(Estimator):
                 if self._weights is None:
                     self._expand(batch, n_groups, values)
                 else:
-                    project(batch, self._fitted("_weights", (n_pairs, batch.d)), values)
+                    project(batch, fitted_array(self._weights, "_weights", n_pairs, batch.d), values)
                 if not (finite := np.isfinite(values)).all():
                     row = first_place(np.pad(~finite.all(axis=1), (first, 0)))
                     raise ValueError(f"The decision value for X at {row} is not finite. Scale X down.")
@@ -153,20 +146,20 @@ class Machine(Estimator):
                 yield values
 
     def _expand(self, queries: Rows, n_groups: int, values: Array) -> None:
-        counts = self._fitted("n_support_", (n_groups,), np.intp)
+        counts = fitted_array(self.n_support_, "n_support_", n_groups, dtype=np.intp)
         n_vectors, function, columns = sum(counts.tolist()), self._function, None
         if min(counts.tolist()) < 0:
             raise ValueError("n_support_ has a negative count.")
-        coefficients = self._fitted("dual_coef_", (max(1, n_groups - 1), n_vectors))
+        coefficients = fitted_array(self.dual_coef_, "dual_coef_", max(1, n_groups - 1), n_vectors)
         if not n_vectors:
             return
         if function["kind"] == PRECOMPUTED and self._callable is None:
-            columns = self._fitted("support_", (n_vectors,), np.intp)
+            columns = fitted_array(self.support_, "support_", n_vectors, dtype=np.intp)
             if columns.min() < 0 or columns.max() >= queries.d:
                 raise ValueError(f"support_ must hold indices below {queries.d}.")
             tile = _kernel.stored_tile(queries.array)
         else:
-            vectors = self._fitted("support_vectors_", (n_vectors, queries.d))
+            vectors = fitted_array(self.support_vectors_, "support_vectors_", n_vectors, queries.d)
             if self._callable is not None:
                 tile = _kernel.stored_tile(_kernel.call(self._callable, queries.array, vectors))
             else:
