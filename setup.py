@@ -6,6 +6,7 @@ translation, and lands in `fastml/_kernels/<instruction set>/`, where the packag
 
 import os
 import platform
+import subprocess
 from pathlib import Path
 
 import numpy
@@ -53,6 +54,17 @@ def copies(kernel):
 
 
 class BuildKernels(build_ext):
+    def build_extensions(self):
+        if self.compiler.compiler_type == "msvc":  # MSVC has no vector types, and clang-cl takes its place
+            self.compiler.initialize()
+            self.compiler.cc = "clang-cl"
+            asked = ["clang-cl", "/clang:--rtlib=compiler-rt", "/clang:-print-libgcc-file-name"]
+            builtins = subprocess.check_output(asked, text=True).strip()  # CPU detection and 128-bit division
+            for kernel in self.extensions:
+                kernel.extra_compile_args = [f"/clang:{flag}" for flag in kernel.extra_compile_args]
+                kernel.extra_objects = [builtins]
+        super().build_extensions()
+
     def copy_extensions_to_source(self):
         for isa in INSTRUCTION_SETS:
             (KERNELS / isa).mkdir(exist_ok=True)

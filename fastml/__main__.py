@@ -2,8 +2,11 @@
 
 import argparse
 import os
-import runpy
+import pkgutil
 import sys
+from importlib.util import find_spec, module_from_spec
+from pathlib import Path
+from types import CodeType, ModuleType
 
 from fastml import backend
 
@@ -19,15 +22,33 @@ if not (command := (chosen.module or []) + chosen.script):
 if chosen.module is None and not os.path.exists(command[0]):
     parser.error(f"there is no file {command[0]!r}")
 
+
+def program() -> tuple[ModuleType, CodeType]:
+    """The main module and its code, as Python would set them up. runpy would take the module down too early."""
+    path = os.path.abspath(command[0])
+    folder = None if chosen.module else pkgutil.get_importer(path)
+    if not chosen.module and not sys.flags.safe_path:
+        sys.path[0] = path if folder else os.path.dirname(os.path.realpath(path))
+    if not chosen.module and not folder:
+        main = ModuleType("__main__")
+        main.__file__ = path
+        return main, compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
+    spec = folder.find_spec("__main__") if folder else find_spec(command[0])
+    if spec and spec.submodule_search_locations is not None:
+        spec = find_spec(f"{spec.name}.__main__")
+    if spec is None:
+        parser.error(f"{command[0]!r} has no module to run")
+    main = module_from_spec(spec)
+    main.__name__, command[0] = "__main__", command[0] if folder else spec.origin
+    return main, spec.loader.get_code(spec.name)  # type: ignore[union-attr]
+
+
 sys.argv = command
 backend.enable()
+main, code = program()
+sys.modules["__main__"] = main
 try:
-    if chosen.module:
-        runpy.run_module(command[0], run_name="__main__", alter_sys=True)
-    else:
-        if not sys.flags.safe_path:
-            sys.path[0] = os.path.dirname(os.path.realpath(command[0]))
-        runpy.run_path(command[0], run_name="__main__")
+    exec(code, vars(main))
 finally:
     if chosen.report:
         print(backend.report(), file=sys.stderr)

@@ -1,5 +1,6 @@
 """Programs that worked still work: with the backend on, and with what it made once it is off."""
 
+import contextlib
 import pickle
 import subprocess
 import sys
@@ -222,3 +223,91 @@ def test_weighted_mini_batches_are_the_originals():
         fitted = clone(model).fit(X, sample_weight=weights)
     assert "original" not in backend.report()
     assert_allclose(fitted.cluster_centers_, plain.cluster_centers_)
+
+
+def test_a_program_is_set_up_as_python_sets_it_up(tmp_path):
+    text = (
+        "import atexit, pickle, sys\nclass Own: pass\n"
+        "print(__file__, sys.argv, sys.path[0], __package__)\natexit.register(lambda: print(pickle.dumps(Own())))"
+    )
+    (tmp_path / "package").mkdir()
+    for name in ("program.py", "package/__main__.py"):
+        (tmp_path / name).write_text(text)
+    for target in (["program.py"], ["package"], ["-m", "package"]):
+        plain, fast = (
+            subprocess.check_output([sys.executable, *prefix, *target], cwd=tmp_path)
+            for prefix in ([], ["-m", "fastml"])
+        )
+        assert plain == fast != b""
+
+
+@pytest.mark.parametrize(
+    "model",
+    [*MODELS, decomposition.PCA(3, svd_solver="randomized"), neural_network.MLPRegressor(solver="sgd", max_iter=5)],
+    ids=lambda model: type(model).__name__,
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_random_stream_goes_on_as_it_would(model):
+    points = X * (300 if getattr(model, "solver", None) == "sgd" else 1)  # which diverges, and so falls back
+
+    def next_draw():
+        unseeded = clone(model).set_params(**{name: None for name in model.get_params() if name == "random_state"})
+        np.random.seed(0)  # noqa: NPY002
+        with contextlib.suppress(ValueError):
+            unseeded.fit(points, y)
+        return np.random.random()  # noqa: NPY002
+
+    expected = next_draw()
+    with backend.enabled():
+        assert next_draw() == expected
+
+
+def test_a_randomized_pca_by_default_draws_too(rng):
+    wide, streams = rng.normal(size=(600, 200)), [np.random.RandomState(0) for _ in range(2)]
+    decomposition.PCA(5, random_state=streams[0]).fit(wide)
+    with backend.enabled():
+        decomposition.PCA(5, random_state=streams[1]).fit(wide)
+    assert streams[0].random() == streams[1].random()
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        list,
+        lambda X: X.astype("f2"),
+        lambda X: X.astype(">f4"),
+        lambda X: pd.DataFrame(X).astype("Float32"),
+        pd.DataFrame,
+    ],
+)
+def test_narrow_floats_give_the_originals_type(hold):
+    held = hold(X.astype(np.float32))
+
+    def results():
+        model = cluster.MiniBatchKMeans(3, random_state=0).fit(held)
+        return model.transform(held).dtype, len(model.predict(held)), decomposition.PCA(2).fit_transform(held).dtype
+
+    expected = results()
+    with backend.enabled():
+        assert results() == expected
+
+
+@pytest.mark.parametrize("model", [svm.SVC(), neural_network.MLPClassifier(max_iter=5, random_state=0)], ids=repr)
+def test_zero_weights_mean_what_they_mean_to_the_original(model):
+    weights = 1.0 * (np.arange(len(y)) % 3 > 0)
+    expected = answers(clone(model).fit(X, y, sample_weight=weights))
+    with backend.enabled():
+        assert_allclose(answers(clone(model).fit(X, y, sample_weight=weights)), expected)
+
+
+def test_set_output_and_edits_in_place():
+    with backend.enabled():
+        frame = (
+            decomposition.PCA(2).set_output(transform="pandas").fit_transform(pd.DataFrame(X, index=-np.arange(300)))
+        )
+        machine = svm.SVC().fit(X, y)
+        machine.intercept_ += 1
+        edited = machine.decision_function(X)
+    assert (frame.index[1], frame.columns[1]) == (-1, "pca1")
+    assert "original" not in backend.report()
+    assert_allclose(edited, machine.decision_function(X), atol=1e-5)

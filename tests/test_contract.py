@@ -184,6 +184,15 @@ def test_a_scale_carries_through(call, scale):
     assert_allclose(found, expected, atol=1e-6 * np.abs(expected).max())
 
 
+@pytest.mark.parametrize("n", [40, 100, 500])
+@pytest.mark.parametrize("call", ["ward", "centroid", "median", "KMeans", "cluster_variance", "SVC"])
+def test_one_huge_value_is_refused_where_it_would_erase_the_rest(call, n):
+    X = POINTS[:n].copy()
+    X[7, 1] = 1e200
+    with pytest.raises(ValueError, match=r"1e.200 at row 7, column 1"):
+        CALLS[call](X)
+
+
 @pytest.mark.parametrize("call", ALL_CALLS)
 def test_threads_and_concurrent_callers_change_no_bit(call):
     def work(count):

@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import column, sample
 from scipy.spatial import distance as peer
@@ -326,3 +327,34 @@ def test_argmin_paired_and_chunked(rng):
     assert_array_equal(np.vstack(blocks), pairwise.pairwise_distances(X, metric="seuclidean"))
     with pytest.raises(ValueError, match=r"Y contains NaN .* row 0, column 1"):
         pairwise.pairwise_distances([[1, 2]], [[1, np.nan]])
+
+
+@pytest.mark.parametrize("name", ["euclidean", "sqeuclidean", "cityblock", "cosine", "correlation"])
+@pytest.mark.parametrize("d", [1, 7, 513, 100_003])
+@pytest.mark.parametrize(
+    ("shift", "scale", "dtype"), [(0, 1, "d"), (0, 9, "f"), (1e9, 1, "d"), (0, 1e-150, "d"), (0, 1e12, "i8")]
+)
+def test_long_vectors_agree_with_cdist(name, d, shift, scale, dtype, rng):
+    u, far = (rng.normal(size=(2, d)) * scale + shift).astype(dtype)
+    for v in (far, (u + (far - shift) / 1000).astype(dtype), u):
+        with threads(1):
+            alone = getattr(distance, name)(u, v)
+        assert_allclose(alone, distance.cdist([u], [v], name)[0, 0], rtol=1e-6 if shift else 1e-10)
+        assert_array_equal(getattr(distance, name)(u, v), alone)
+
+
+def test_the_edges_of_the_range():
+    assert np.isnan([distance.cosine([], []), distance.correlation([1, 2], [2, 1], w=[0, 0])]).all()
+    assert distance.canberra([1e300], [0.5e300]) == pytest.approx(1 / 3)
+    for function in (distance.braycurtis, distance.canberra, distance.correlation):
+        with pytest.raises(ValueError, match="up to 1e300"):
+            function([1e308, 0], [1e308, 1e308])
+
+
+def test_scikit_learns_lesser_options():
+    assert_array_equal(pairwise.pairwise_distances(["a", "abc"], metric=lambda a, b: len(a + b)), [[2, 4], [4, 6]])
+    assert np.isnan(next(pairwise.pairwise_distances_chunked([[0], [np.nan]], ensure_all_finite=False))[0, 1])
+    with pytest.raises(ValueError, match="infinity at row 1"):
+        pairwise.pairwise_distances([[np.nan], [np.inf]], ensure_all_finite="allow-nan")
+    with pytest.raises(ValueError, match="dense_output=False"):
+        pairwise.cosine_similarity(scipy.sparse.eye_array(3), dense_output=False)

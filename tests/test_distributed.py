@@ -157,3 +157,10 @@ def test_a_worker_is_killed_mid_fit(client, tmp_path, name, home, options, resul
         ours = result(getattr(distributed, name)(**options).fit(lazy(X).map_blocks(die_once, dtype=float), labels))
     assert mark.exists()
     assert_allclose(ours, result(getattr(home, name)(**options).fit(X, labels)), atol=1e-8)
+
+
+@pytest.mark.parametrize("model", [distributed.PCA(2), distributed.KMeans(2, random_state=0)], ids=repr)
+def test_set_output(model):
+    expected = model.fit(lazy(X)).transform(X)
+    frame = model.set_output(transform="pandas").transform(lazy(X))
+    assert_allclose(frame[model.get_feature_names_out()], expected)

@@ -53,3 +53,11 @@ def test_a_rate_that_diverges_raises(houses, options):
 def test_stopping_early_warns(houses):
     with pytest.warns(ConvergenceWarning, match="scale=True"):
         GradientDescentRegressor(scale=False, max_iter=50).fit(*houses)
+
+
+@pytest.mark.parametrize("batch_size", [1, 32, 256])
+def test_mini_batches_converge_on_skewed_noisy_data(batch_size, rng):
+    X = rng.lognormal(size=(2000, 3)) @ rng.random((3, 3))
+    y = X[:, 0] * rng.lognormal(size=2000)
+    model = GradientDescentRegressor(batch_size=batch_size, random_state=0).fit(X, y)
+    assert_allclose(model.predict(X), LinearRegression().fit(X, y).predict(X), atol=1e-3 * y.std())

@@ -265,3 +265,13 @@ def test_estimator_matches_scikit_learn(method):
             assert_array_equal(ours.children_, theirs.children_)
     stored = AgglomerativeClustering(7, linkage=method, metric="precomputed").fit(squareform(pdist(X)))
     assert_same_tree(stored.linkage_matrix_, linkage(X, method))
+
+
+def test_subnormal_points():
+    assert_allclose(linkage(column(0, 12, 1, 5) * 1e-310, "ward")[:, 2] / 1e-310, [1, 27**0.5, 150**0.5])
+
+
+def test_the_estimators_function_takes_the_whole_matrix():
+    X = sample("blobs", 60, 3)
+    model = AgglomerativeClustering(3, linkage="average", metric=lambda X: squareform(pdist(X, "cityblock"))).fit(X)
+    assert_same_tree(model.linkage_matrix_, linkage(X, "average", "cityblock"))

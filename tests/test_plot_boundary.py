@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 from fastml.plot import decision_boundary
 from fastml.svm import SVC, SVR
+from fastml.tree import DecisionTreeClassifier
 
 
 @pytest.mark.parametrize("shift", [0, 1e9])
@@ -59,3 +60,10 @@ def test_bad_input(rng):
         decision_boundary(SVR().fit(X, y), X, resolution=5)
     with pytest.raises(TypeError, match="predict"):
         decision_boundary(X, X)
+
+
+def test_a_categorical_feature_is_painted_by_its_nearest_category():
+    points = np.column_stack([np.arange(40) % 4, np.arange(40)])
+    model = DecisionTreeClassifier(categorical_features=[0]).fit(points, points[:, 0] % 2)
+    row = decision_boundary(model, points).images[0].get_array()[0]
+    assert np.count_nonzero(np.diff(row, axis=0).any(axis=1)) == 3

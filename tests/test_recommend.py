@@ -7,6 +7,8 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
 
 from fastml import threads
 from fastml.distance import cdist
@@ -157,3 +159,15 @@ def test_movielens_ranking(movielens):
     seen = train.groupby("userId").movieId.agg(set)
     baseline = [len(liked[user] & set([m for m in popular[:600] if m not in seen[user]][:10])) for user in liked.index]
     assert np.mean(hits) > 1.5 * np.mean(baseline)
+
+
+def test_pairs_work_in_searches_and_pipelines(rng):
+    pairs = pd.DataFrame({"user": rng.integers(20, size=300), "item": rng.choice(list("abcdefgh"), 300)})
+    stars = pairs.user % 5
+    search = GridSearchCV(
+        make_pipeline(ExplicitALS(2, random_state=0)),
+        {"explicitals__bias_regularization": [1, 1000]},
+        scoring="neg_mean_squared_error",
+    ).fit(pairs, stars)
+    alone = ExplicitALS(2, bias_regularization=1, random_state=0).fit(pairs.user, pairs.item, stars)
+    assert_allclose(search.predict(pairs), alone.predict(pairs.user, pairs.item))

@@ -130,3 +130,15 @@ def test_gower(form):
         gower_distances({name: values[2:] for name, values in TABLE.items()}, table, weights={"age": 2}), distances[2:]
     )
     assert np.isnan(gower_distances({"a": [1, None], "b": [None, "x"]})[0, 1])
+
+
+def test_dates_with_times():
+    encoded = TableEncoder("minmax").fit_transform({"sold": ["20141013T000000", "20141014T120000", "20141016T000000"]})
+    assert_allclose(encoded.ravel(), [0, 0.5, 1])
+    with pytest.raises(ValueError, match="unclear order"):
+        TableEncoder().fit({"sold": ["01/02/2024 10:00", "03/02/2024 9:30"] * 5})
+
+
+def test_a_lazy_frame_gets_the_hint():
+    with pytest.raises(TypeError, match="collect"):
+        TableEncoder().fit(pl.LazyFrame({"x": [1]}))

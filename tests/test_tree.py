@@ -198,3 +198,9 @@ def test_ctrl_c(n_jobs):
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     assert not hasattr(model, "tree_")
+
+
+def test_text_is_not_taken_for_unseen_numeric_categories():
+    model = DecisionTreeRegressor(categorical_features=[0]).fit([[1], [2], [3]], [1, 5, 9])
+    with pytest.raises(TypeError, match="holds '1', but its categories were like 1"):
+        model.predict([["1"], ["2"]])

@@ -28,6 +28,8 @@ from fastml._kernels.tile import PointTile
 
 Prepare = Callable[[Array, str], Array]
 
+_GREATEST_SUMMED = 1e300  # beyond it, the sums in a ratio could overflow though the ratio does not
+
 
 @dataclass(frozen=True, slots=True)
 class Metric:
@@ -46,7 +48,18 @@ class Metric:
             return SparseRows(X.data, X.indices, X.indptr, X.shape[1], self.form)
         if self.columns is not None:
             X = X.take(self.columns, axis=1)
-        return Rows(X if self.prepare is None else self.prepare(X, name), self.form, self.root_weights)
+        if self.form and not X.shape[1]:  # with no features, a row has no direction
+            X = np.zeros((len(X), 1))
+        return self._in_range(
+            Rows(X if self.prepare is None else self.prepare(X, name), self.form, self.root_weights), name
+        )
+
+    def _in_range(self, rows: Rows, name: str) -> Rows:
+        if not rows.greatest <= _GREATEST_SUMMED and self.name in ("braycurtis", "canberra", "correlation"):
+            sizes = np.abs(rows.array)
+            if (huge := (sizes > _GREATEST_SUMMED) & (sizes < math.inf)).any():
+                raise ValueError(f"{self.name} takes values up to 1e300, and {name} has more at {first_place(huge)}.")
+        return rows
 
     def finite_rows(self, X: Matrix, name: str) -> Rows:
         if isinstance(X, Csr):
@@ -57,7 +70,7 @@ class Metric:
         rows = Rows(X, self.form, self.root_weights)
         if not rows.greatest < math.inf:
             refuse_not_finite(X, name)
-        return rows
+        return self._in_range(rows, name)
 
     def rankable_rows(self, X: Matrix, name: str, others: Matrix | None = None) -> Rows:
         """Finite rows, for work that compares their distances to each other or to `others`: none is undefined."""

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml._core.validation import Array
+from fastml._core.validation import Array, first_place
+from fastml._kernels.extent import extent
 from fastml._kernels.rows import Rows
 
 SAFE = 1e60  # magnitudes within this factor of 1 can be squared, weighted and summed
@@ -19,7 +20,18 @@ def units_of(greatest: Any) -> Array:
 
 def safe_unit(greatest: float) -> float:
     """`units_of` for one number, without the cost of NumPy's calls."""
-    return 1.0 if greatest == 0 or 1 / SAFE < greatest < SAFE else math.ldexp(0.5, math.frexp(greatest)[1])
+    return 1.0 if greatest == 0 or 1 / SAFE < greatest < SAFE else math.ldexp(0.5, max(math.frexp(greatest)[1], -1000))
+
+
+def common_unit(values: Array, greatest: float, name: str) -> float:
+    """`safe_unit`, unless one huge value would make the squares of the others vanish."""
+    unit = safe_unit(greatest)
+    if unit > 1 and (least := extent(values)[0]) < 1e-140 * unit:
+        raise ValueError(
+            f"{name} holds {greatest:.3g} at {first_place(np.abs(values) == greatest)}, too far above {least:.3g} for "
+            "both to be squared. If it stands for infinity or a missing value, drop or clip it."
+        )
+    return unit
 
 
 def difference(X: Array, origin: Array) -> Array:
@@ -41,5 +53,5 @@ def near_origin(points: Rows) -> tuple[Rows, float]:
         low, high = X.min(axis=0), X.max(axis=0)
         origin = np.where((low > 0) & (high / 2 <= low), low, np.where((high < 0) & (low / 2 >= high), high, 0))
         points = Rows(difference(X, origin.astype(X.dtype)))
-    unit = safe_unit(points.greatest)
+    unit = common_unit(points.array, points.greatest, "X")
     return (points if unit == 1 else Rows(points.array / unit)), unit

@@ -99,6 +99,12 @@ def require_finite(array: Array, name: str) -> None:
         refuse_not_finite(array, name)
 
 
+def refuse_infinity(array: Array, name: str) -> None:
+    """For input in which NaN has a meaning."""
+    if array.dtype.kind == "f" and not extent(array)[1] < math.inf and (infinite := np.isinf(array)).any():
+        raise ValueError(f"Input {name} contains infinity at {first_place(infinite)}; a value must be finite, or NaN.")
+
+
 def refuse_not_finite(array: Array, name: str) -> NoReturn:
     bad = ~np.isfinite(array)
     what = "NaN (a missing value)" if np.isnan(array.flat[np.argmax(bad)]) else "infinity"

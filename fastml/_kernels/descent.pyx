@@ -3,6 +3,7 @@
 import numpy as np
 
 from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
 
 from fastml._kernels.pool cimport Job
 from fastml._kernels.simd cimport LANES, lane_sum, load, mul_add, prefetch, splat, vec
@@ -20,8 +21,8 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t d) noexcept 
 
 
 cdef inline double add_gradient(const double* row, const double* theta, double* gradient, Py_ssize_t d) noexcept nogil:
-    """Add one row's gradient, and return its squared error."""
-    cdef double error = dot(row, theta, d) - row[d]
+    """Add one row's gradient, and return its squared error. `theta` ends with the weight of the target."""
+    cdef double error = dot(row, theta, d) - theta[d] * row[d]
     cdef Py_ssize_t k
     for k in range(d):
         gradient[k] += error * row[k]
@@ -47,7 +48,7 @@ cdef class Descent(Job):
     """`whole` is any table whose sum of squared errors is the mean over `rows`. A full batch needs no `rows`."""
 
     cdef const double[:, ::1] whole, rows
-    cdef double[::1] theta, gradient
+    cdef double[::1] theta, gradient, anchor, drift
     cdef Py_ssize_t[::1] order
     cdef Py_ssize_t d, batch_size
     cdef uint64_t state
@@ -55,7 +56,8 @@ cdef class Descent(Job):
 
     def __init__(self, const double[:, ::1] whole, const double[:, ::1] rows=None, batch_size=0, seed=None):
         self.whole, self.rows, self.d, self.batch_size = whole, rows, whole.shape[1] - 1, batch_size
-        self.theta, self.gradient = np.zeros(self.d), np.zeros(self.d)
+        self.theta, self.gradient = np.append(np.zeros(self.d), 1), np.zeros(self.d)
+        self.anchor, self.drift = np.zeros(self.d + 1), np.zeros(self.d)
         self.shuffle, self.state = seed is not None, seed or 0
         if batch_size:
             self.order = np.arange(rows.shape[0], dtype=np.intp)
@@ -70,8 +72,14 @@ cdef class Descent(Job):
             total += add_gradient(&self.whole[i, 0], &self.theta[0], &self.gradient[0], self.d)
         return total / 2
 
-    cdef int mini_batches(self, double rate) except -1 nogil:
+    cdef int mini_batches(self, double rate, bint anchored) except -1 nogil:
+        """One epoch. `anchored` batches measure only how the gradient has changed since the epoch began, so their
+        noise fades as descent settles (Johnson and Zhang, 2013). `theta` is then the move from there."""
         cdef Py_ssize_t i, j, held = 0, n = self.rows.shape[0]
+        if anchored:
+            memcpy(&self.anchor[0], &self.theta[0], 8 * (self.d + 1))
+            memcpy(&self.drift[0], &self.gradient[0], 8 * self.d)
+            self.theta[:] = 0
         self.gradient[:] = 0
         for i in range(n if self.shuffle else 0):
             if i % 4096 == 0:
@@ -86,8 +94,12 @@ cdef class Descent(Job):
             add_gradient(&self.rows[self.order[i], 0], &self.theta[0], &self.gradient[0], self.d)
             held += 1
             if held == self.batch_size or i == n - 1:  # a short last batch takes a short step: rows count alike
+                for j in range(self.d if anchored else 0):
+                    self.gradient[j] += held * self.drift[j]
                 step(&self.theta[0], &self.gradient[0], rate / self.batch_size, self.d)
                 held = 0
+        for j in range(self.d + 1 if anchored else 0):
+            self.theta[j] += self.anchor[j]
         return 0
 
     def descend(self, double rate, bint adapt, const double[::1] flat, double[:, ::1] path, double[::1] losses):
@@ -101,7 +113,7 @@ cdef class Descent(Job):
         with nogil:
             for epoch in range(losses.shape[0]):
                 if epoch and self.batch_size:
-                    self.mini_batches(rate)
+                    self.mini_batches(rate, adapt and self.shuffle)
                 elif epoch:
                     step(&self.theta[0], &self.gradient[0], rate, self.d)
                 losses[epoch], settled = self.measure(), epoch > 0

@@ -13,7 +13,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from fastml.backend._guards import require_default_sklearn, require_plain
+import numpy as np
+
+from fastml.backend._guards import require_default_sklearn, require_plain, require_same_precision, rewound_on_failure
 from fastml.backend._ledger import Unsupported
 from fastml.backend._patches import dispatch, patches
 
@@ -30,6 +32,7 @@ class Adapter:
     only: dict[str, Callable[[Any], bool]] = field(default_factory=dict)  # by parameter, the values that are taken
     checks: Callable[..., None] = lambda model, X, y: None  # raises Unsupported for data that is not taken
     copies: bool = True  # whether the twin's public attributes are copied
+    takes_zero_weights: bool = False  # to fastml such a row is absent, and to some originals it is not
     before_1_9: type | None = None  # the twin for earlier releases of scikit-learn, if their answer differs
 
     def install(self) -> None:
@@ -56,14 +59,18 @@ class Adapter:
 
         def fit(model: Any, X: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
             require_plain(X)
+            require_same_precision(X)
             twin = ours(**parameters(model))
             model._validate_params()
             self.checks(model, X, y)
-            twin.fit(X, y, *args, **kwargs)
+            weights = args[0] if args else kwargs.get("sample_weight")
+            if weights is not None and not self.takes_zero_weights and not np.all(weights):
+                raise Unsupported("samples of weight 0")
+            with rewound_on_failure(getattr(model, "random_state", 0)):
+                twin.fit(X, y, *args, **kwargs)
+                private = self.finish(model, twin, X, y)
             public = {name: value for name, value in vars(twin).items() if name[-1] == "_" != name[0] and self.copies}
-            fitted = {
-                name: value for name, value in (public | self.finish(model, twin, X, y)).items() if value is not OMIT
-            }
+            fitted = {name: value for name, value in (public | private).items() if value is not OMIT}
             for stale in [name for name in vars(model) if name.endswith("_") and not name.startswith("_")]:
                 delattr(model, stale)
             vars(model).update(fitted)
@@ -78,8 +85,6 @@ class Adapter:
             require_plain(*args, *kwargs.values())
             if kwargs.get("sort_results") and not kwargs.get("return_distance", True):
                 raise Unsupported("sort_results without distances")
-            if "transform" in name and _output_is_set(model):
-                raise Unsupported("set_output")
             X = args[0] if args else kwargs.get("X")
             if (
                 X is not None
@@ -87,13 +92,12 @@ class Adapter:
                 and hasattr(X, "columns") != hasattr(model, "feature_names_in_")
             ):
                 sys.modules["sklearn.utils.validation"].validate_data(model, X, reset=False, skip_check_array=True)
+            require_same_precision(X)
             self.checks(model, X, None)
-            vars(twin).update(current)
+            vars(twin).update(current, _sklearn_output_config=getattr(model, "_sklearn_output_config", {}))
             return getattr(twin, name)(*args, **kwargs)
 
         def fit_transform(model: Any, X: Any, y: Any = None, **kwargs: Any) -> Any:
-            if _output_is_set(model):
-                raise Unsupported("set_output")
             return ask("transform", fit(model, X, y, **kwargs), X)
 
         for name in ("fit", *self.methods.split()):
@@ -106,11 +110,6 @@ OMIT = object()
 
 def _any(value: Any) -> bool:
     return True
-
-
-def _output_is_set(model: Any) -> bool:
-    chosen = getattr(model, "_sklearn_output_config", {}).get("transform")
-    return (chosen or sys.modules["sklearn"].get_config()["transform_output"]) != "default"
 
 
 def _method(label: str, fast: Callable[..., Any], original: Callable[..., Any], fits: bool) -> Callable[..., Any]:

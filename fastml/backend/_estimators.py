@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml._core.estimator import as_random_state
 from fastml._core.sparse import is_sparse
 from fastml._kernels.pool import thread_count
 from fastml.backend._adapter import OMIT, Adapter
@@ -75,6 +76,15 @@ def _ridge(model: Any, twin: Any, X: Any, y: Any) -> dict[str, Any]:
     return {"n_iter_": None, "solver_": "cholesky" if model.solver == "auto" else model.solver}
 
 
+def _pca(model: Any, twin: Any, X: Any, y: Any) -> dict[str, Any]:
+    """Where the original would pick its randomized solver, draw what it would, for later draws' sake."""
+    n, d, k = twin.n_samples_, twin.n_features_in_, model.n_components or twin.n_components_
+    suits = not (d <= 1000 and n >= 10 * d) and max(n, d) > 500 and 1 <= k < 0.8 * min(n, d)
+    if model.svd_solver == "randomized" or (model.svd_solver == "auto" and suits):
+        as_random_state(model.random_state, briefly=True).normal(size=(min(n, d), k + model.n_oversamples))
+    return {}
+
+
 def _scaler(model: Any, twin: Any, X: Any, y: Any) -> dict[str, Any]:
     if (
         twin.scale_ is not None
@@ -89,10 +99,13 @@ def _svm(model: Any, twin: Any, X: Any, y: Any) -> dict[str, Any]:
         raise Unsupported("values too large or small to square")
     classifies = hasattr(twin, "classes_")
     sign = -1 if classifies and len(twin.classes_) == 2 else 1
+    as_random_state(model.random_state, briefly=True).randint(2**31 - 1)  # as the original does, for later draws' sake
     return {
+        "intercept_": twin.intercept_.copy(),  # the original does not read these, so edits must not reach the twin
+        "dual_coef_": twin.dual_coef_.copy() if sign < 0 else twin.dual_coef_,
         "n_support_": OMIT,  # a property there
         "_n_support": twin.n_support_ if classifies else twin.n_support_.repeat(2),
-        "_dual_coef_": sign * twin.dual_coef_,
+        "_dual_coef_": -twin.dual_coef_ if sign < 0 else twin.dual_coef_,
         "_intercept_": sign * twin.intercept_,
         "_num_iter": np.atleast_1d(twin.n_iter_),
         "_gamma": twin._function["gamma"],
@@ -110,12 +123,16 @@ def _network(model: Any, twin: Any, X: Any, y: Any) -> dict[str, Any]:
     return state | ({"_label_binarizer": LabelBinarizer().fit(y)} if hasattr(twin, "classes_") else {})
 
 
+def _none_zero(class_weight: Any) -> bool:
+    return not isinstance(class_weight, dict) or all(class_weight.values())
+
+
 def _one_of(*values: Any) -> Any:
     return lambda value: value in values
 
 
 _SEARCHED = {"metric": lambda metric: metric not in ("precomputed", "seuclidean", "mahalanobis")}
-_SVM = {"max_iter": _one_of(-1), "probability": _one_of("deprecated")}
+_SVM = {"max_iter": _one_of(-1), "probability": _one_of("deprecated"), "class_weight": _none_zero}
 _NETWORK = {"warm_start": _one_of(False)}
 
 ADAPTERS = [
@@ -134,11 +151,19 @@ ADAPTERS = [
         False,
     ),
     Adapter("neighbors.KNeighborsRegressor", "kneighbors", _neighbors, _SEARCHED, _no_tree_if_sparse, False),
-    Adapter("linear_model.LinearRegression", "", _regression, {"copy_X": bool}, checks=_dense_only),
-    Adapter("linear_model.Ridge", "", _ridge, {"solver": _one_of("auto", "cholesky", "svd")}, _dense_only),
+    Adapter("linear_model.LinearRegression", "", _regression, {"copy_X": bool}, _dense_only, takes_zero_weights=True),
+    Adapter(
+        "linear_model.Ridge",
+        "",
+        _ridge,
+        {"solver": _one_of("auto", "cholesky", "svd")},
+        _dense_only,
+        takes_zero_weights=True,
+    ),
     Adapter(
         "decomposition.PCA",
         "transform fit_transform",
+        _pca,
         only={"svd_solver": lambda name: name != "arpack", "n_components": lambda count: count != 0},
         checks=_dense_only,
     ),

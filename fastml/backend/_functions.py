@@ -10,7 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from fastml.backend._guards import require_default_sklearn, require_plain, require_scipy_metric, require_shared_meaning
+from fastml.backend._guards import (
+    require_default_sklearn,
+    require_plain,
+    require_same_precision,
+    require_scipy_metric,
+    require_shared_meaning,
+    rewound_on_failure,
+)
 from fastml.backend._ledger import Unsupported
 from fastml.backend._patches import dispatch, patches
 
@@ -47,6 +54,7 @@ class Replacement:
         self._path, self._name, self._fast = f"{module}:{name}", name, fast
         self._sklearn = module.startswith("sklearn")
         parameters = inspect.signature(original).parameters.values()
+        self._draws = any(p.name == "random_state" for p in parameters)
         self._positional = [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -62,7 +70,9 @@ class Replacement:
             return self._fast(*args, **kwargs)
         require_default_sklearn()
         require_shared_meaning(given)
-        result = self._fast(*args, **kwargs)
+        require_same_precision(given.get("X"), given.get("Y"))
+        with rewound_on_failure(given.get("random_state") if self._draws else 0):
+            result = self._fast(*args, **kwargs)
         widened = self._name in ("manhattan_distances", "haversine_distances", "laplacian_kernel") or (
             self._name == "pairwise_distances"
             and given.get("metric", "l2") not in (*_SCIKIT_LEARNS_OWN_TYPES, "precomputed")

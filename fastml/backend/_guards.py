@@ -1,6 +1,8 @@
 """What the backend leaves alone even though fastml would give an answer."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,35 @@ def require_plain(*values: Any) -> None:
             raise Unsupported(f"input of type {type(value).__name__}")
         if isinstance(value, np.ndarray) and value.dtype.char in "gO":
             raise Unsupported(f"input of type {value.dtype}")
+
+
+def require_same_precision(*values: Any) -> None:
+    """scikit-learn keeps float32 only in a native array or pandas' plain columns, and widens what fastml would not."""
+    for X in values:
+        if is_sparse(X) or isinstance(X, (str, dict)) or not hasattr(X, "__len__"):
+            continue
+        held = X.dtypes if hasattr(X, "iloc") and X.ndim == 2 else [getattr(X, "dtype", None)]
+        if not all(dtype == np.dtype(np.float32) for dtype in held) and _is_narrow(np.asarray(X[:1]).dtype, held):
+            raise Unsupported("floats that the original widens")
+
+
+def _is_narrow(first_row: np.dtype[Any], held: Any) -> bool:
+    return (first_row.kind == "f" and first_row.itemsize < 8) or "Float32" in map(str, held)
+
+
+@contextmanager
+def rewound_on_failure(random_state: Any) -> Iterator[None]:
+    """A failed attempt must leave the original the same numbers to draw."""
+    random = np.random.mtrand._rand if random_state is None else random_state
+    if isinstance(random, np.random.Generator):
+        raise Unsupported("a Generator as random_state")
+    state = random.get_state() if isinstance(random, np.random.RandomState) else None
+    try:
+        yield
+    except Exception:
+        if state is not None:
+            random.set_state(state)
+        raise
 
 
 def require_scipy_metric(metric: Any) -> None:

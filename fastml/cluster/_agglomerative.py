@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._core.estimator import Clusterer, public
-from fastml._core.validation import as_integer, as_matrix, as_real, require_choice
+from fastml._core.validation import as_integer, as_matrix, as_real, require_choice, require_finite
 from fastml.hierarchy import ClusterWarning, linkage
 from fastml.hierarchy._cut import agglomerative_labels
 from fastml.hierarchy._input import looks_like_distances
@@ -60,7 +60,9 @@ class AgglomerativeClustering(Clusterer):
         if self.metric != "precomputed" and looks_like_distances(points):
             message = "X looks like a matrix of distances, but is read as points. Did you mean metric='precomputed'?"
             warnings.warn(message, ClusterWarning, stacklevel=2)
-        Z = linkage(points, self.linkage, self.metric, verbose=self.verbose)
+        require_finite(points, "X")
+        given, metric = (self.metric(points), "precomputed") if callable(self.metric) else (points, self.metric)
+        Z = linkage(given, self.linkage, metric, verbose=self.verbose)
         if self.n_clusters is None:  # merging stops at the first that is too high, even if later ones dip below it
             n_clusters = 1 + int(np.count_nonzero(np.maximum.accumulate(Z[:, 2]) >= threshold))
         return self._commit(

@@ -10,7 +10,7 @@ from fastml._core.index import encode, point_tile
 from fastml._core.limits import require_memory, require_time
 from fastml._core.metric import SQUARED_EUCLIDEAN, bind
 from fastml._core.samples import float_type
-from fastml._core.scaling import safe_unit
+from fastml._core.scaling import common_unit
 from fastml._core.sparse import Csr, Matrix, dense, lent
 from fastml._core.validation import Array, as_matrix, require_choice, require_finite
 from fastml._kernels.assignment import Assignment
@@ -43,8 +43,8 @@ class Dataset:
         self.spherical, self.weights, self._metric = metric == "cosine", weights, bind(metric, {})
         self.dtype = np.dtype(float_type(X))
         self.X, self.rows = X, self._metric.rankable_rows(X, "X")
-        greatest = self.rows.greatest if centres is None else Rows(centres).greatest
-        self.unit = 1.0 if self.spherical else safe_unit(greatest)
+        scale = self.rows if centres is None else Rows(centres)
+        self.unit = 1.0 if self.spherical else common_unit(scale.array, scale.greatest, "X")
         if self.unit != 1:
             self.X = X / np.float64(self.unit)
             self.rows = self._metric.rows(self.X, "X")

@@ -114,10 +114,10 @@ def by_blocks(model: Estimator, method: Callable[..., Array], X: Any, *, feature
     if not is_lazy(X):
         return method(model, X)
     blocks = blocks_like_fitted(model, X) if features else Blocks(X)
-    example = method(model, np.ones((1, blocks.d), blocks.array.dtype))
+    example = np.asarray(method(model, np.ones((1, blocks.d), blocks.array.dtype)))
     frozen = shared(functools.partial(method, copy.copy(model)))  # a later fit must not change a lazy result
     return blocks.stack(blocks.map(_call, frozen), example.dtype, *example.shape[1:])
 
 
 def _call(block: Array, function: Callable[[Array], Array]) -> Array:
-    return function(block)
+    return np.asarray(function(block))  # `set_output` applies to the whole

@@ -6,7 +6,7 @@ from fastml._core.index import Index, finder_among, tree_pays
 from fastml._core.limits import memory_size, require_memory, require_time
 from fastml._core.matrices import as_nonnegative, fill_matrix
 from fastml._core.metric import SQUARED_EUCLIDEAN
-from fastml._core.scaling import near_origin, safe_unit
+from fastml._core.scaling import common_unit, near_origin
 from fastml._core.validation import Array
 from fastml._kernels.blocksearch import BlockSearch
 from fastml._kernels.centroids import Centroids
@@ -24,6 +24,7 @@ from fastml._kernels.square import Square
 from fastml._kernels.tile import PointTile, Tile
 from fastml.hierarchy._input import Points, Stored, condensed_form
 
+_WARD = Method.WARD  # the first of the methods on squared distances
 _TINY = MOST_POINTS
 _SMALL = 400  # up to here, the plain matrix is the quickest way for every method
 _LARGE_MATRIX = 4e9  # bytes, beyond which longer lists of neighbours are worth their time
@@ -37,22 +38,29 @@ def build_tree(source: Points | Stored, method: Method | None) -> Array:
     if method is None:
         require_memory(19 * n * n, f"median_pairwise linkage of {n:,} points", _INSTEAD)
         return linkage_matrix(Medians(_square(source), n).merge_reciprocal(), True)
-    if type(source) is Stored and method >= Method.WARD:  # squaring would hide the sign
+    if type(source) is Stored and method >= _WARD:  # squaring would hide the sign
         as_nonnegative(source.distances, "y")
     if n <= _TINY:
-        return small_linkage(source.tile(), method, safe_unit(source.greatest))
-    if n <= _SMALL or (method >= Method.WARD and isinstance(source, Stored)):
-        unit = safe_unit(source.greatest)
+        return small_linkage(source.tile(), method, _unit(source, method))
+    if n <= _SMALL or (method >= _WARD and isinstance(source, Stored)):
+        unit = _unit(source, method)
         return _finish(LanceWilliams(_square(source), n, method, unit), method, unit)
     if method == Method.SINGLE:
         return _by_spanning_tree(source)
-    if method >= Method.WARD and isinstance(source, Points):
+    if method >= _WARD and isinstance(source, Points):
         return _by_centroids(source, method)
     return _by_members(source, method)
 
 
+def _unit(source: Points | Stored, method: Method) -> float:
+    """What to divide distances by before they are squared."""
+    if method < _WARD:
+        return 1.0
+    return common_unit(source.distances if isinstance(source, Stored) else source.rows.array, source.greatest, "y")
+
+
 def _finish(clusters: Clusters, method: Method, unit: float = 1.0) -> Array:
-    reducible, squared = method <= Method.WARD, method >= Method.WARD
+    reducible, squared = method <= _WARD, method >= _WARD
     merges = clusters.merge_reciprocal() if reducible else clusters.merge_nearest_first()
     return linkage_matrix(merges, reducible, squared, unit if squared else 1.0)
 

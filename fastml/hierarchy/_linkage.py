@@ -5,7 +5,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from fastml._core.progress import progress
-from fastml._core.validation import Array, as_matrix, require_choice
+from fastml._core.validation import Array, as_matrix, require_choice, require_finite
 from fastml._kernels.merging import Method
 from fastml.hierarchy._cut import fcluster
 from fastml.hierarchy._engines import build_tree
@@ -112,4 +112,5 @@ def fclusterdata(
     R: Any = None,
 ) -> Array:
     """`linkage` of the rows of X, then `fcluster`: each row's label, counted from 1."""
-    return fcluster(linkage(as_matrix(X, "X"), method, metric), t, criterion, depth, R)
+    require_finite(points := as_matrix(X, "X"), "X")
+    return fcluster(linkage(points, method, metric), t, criterion, depth, R)

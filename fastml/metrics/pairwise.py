@@ -15,9 +15,9 @@ from fastml._core.matrices import allocate, as_nonnegative, call_matrix, fill_ma
 from fastml._core.metric import PRODUCT, Metric, bind, bind_pair
 from fastml._core.progress import progress
 from fastml._core.search import Search
-from fastml._core.sparse import Matrix, as_any_matrix
+from fastml._core.sparse import Csr, Matrix, as_any_matrix
 from fastml._core.threads import jobs
-from fastml._core.validation import Array, as_matrix, as_real, require_finite
+from fastml._core.validation import Array, as_matrix, as_real, refuse_infinity, require_finite
 from fastml._kernels import pairwise
 from fastml._kernels.formula import Formula, Step
 from fastml._kernels.rows import Form
@@ -66,6 +66,10 @@ def _squared_if_asked(metric: Any, arguments: dict[str, Any]) -> Any:
     return "sqeuclidean" if metric in ("euclidean", "l2") and arguments.pop("squared", False) else metric
 
 
+def _is_text(X: Any) -> bool:
+    return isinstance(X, (list, tuple, np.ndarray)) and len(X) > 0 and isinstance(X[0], str)
+
+
 def _matrix(metric: Metric, A: Matrix, B: Matrix, finite: bool = True, gamma: float = np.nan) -> Array:
     read = metric.finite_rows if finite else metric.rows
     out, rows = allocate((len(A), len(B)), _result_type(A, B)), read(A, "X")
@@ -92,8 +96,15 @@ def pairwise_distances(
         if D.shape[1] != (wanted := len(D if Y is None else as_matrix(Y, "Y"))):
             raise ValueError(f"Precomputed distances X must have {wanted} columns; got shape {D.shape}.")
         return D
+    if callable(metric) and _is_text(X):
+        A, B = (np.asarray(side, dtype=object) for side in (X, X if Y is None else Y))
+        return call_matrix(metric, A, B, kwds, allocate((len(A), len(B))))
     A, B = _two_matrices(X, Y)
     finite = ensure_all_finite is True
+    if ensure_all_finite == "allow-nan":
+        for side, name in ((A, "X"), (B, "Y")):
+            if isinstance(side, np.ndarray):
+                refuse_infinity(side, name)
     if callable(metric) and callable(metric := unless_known(metric)):
         A, B = as_matrix(X, "X"), as_matrix(X if Y is None else Y, "Y")
         if finite:
@@ -117,6 +128,7 @@ def pairwise_distances_chunked(
     metric: MetricLike = "euclidean",
     n_jobs: int | None = None,
     working_memory: float | None = None,
+    ensure_all_finite: bool = True,
     **kwds: Any,
 ) -> Iterator[Any]:
     """Yield `pairwise_distances` in blocks of rows of about `working_memory` MiB (1024 by default).
@@ -137,11 +149,14 @@ def pairwise_distances_chunked(
         block = A[top : top + height]
         if bound is not None:
             with jobs(n_jobs):
-                block = _matrix(bound, block, B)
+                block = _matrix(bound, block, B, ensure_all_finite)
             if B is A:
                 block.reshape(-1)[top :: len(B) + 1] = 0
         elif callable(metric):
-            block = pairwise_distances(as_matrix(X, "X")[top : top + height], X if Y is None else Y, metric, **kwds)
+            block = as_matrix(X, "X")[top : top + height]
+            block = pairwise_distances(
+                block, X if Y is None else Y, metric, ensure_all_finite=ensure_all_finite, **kwds
+            )
         yield block if reduce_func is None else reduce_func(block, top)
 
 
@@ -203,14 +218,21 @@ def haversine_distances(X: ArrayLike, Y: ArrayLike | None = None) -> Array:
     return pairwise_distances(X, Y, "haversine")
 
 
+def _products(metric: Metric, X: ArrayLike, Y: ArrayLike | None, dense_output: bool) -> Array:
+    A, B = _two_matrices(X, Y)
+    if not dense_output and isinstance(A, Csr) and isinstance(B, Csr):
+        raise ValueError("dense_output=False is not supported. For a sparse result use X @ Y.T, or kneighbors_graph.")
+    return _matrix(metric, A, B)
+
+
 def cosine_similarity(X: ArrayLike, Y: ArrayLike | None = None, dense_output: bool = True) -> Array:
     """The cosines of the angles between rows; 0 where either is zero."""
-    return _matrix(_COSINE, *_two_matrices(X, Y))
+    return _products(_COSINE, X, Y, dense_output)
 
 
 def linear_kernel(X: ArrayLike, Y: ArrayLike | None = None, dense_output: bool = True) -> Array:
     """The dot products of rows."""
-    return _matrix(_DOT, *_two_matrices(X, Y))
+    return _products(_DOT, X, Y, dense_output)
 
 
 def _decay(X: ArrayLike, Y: ArrayLike | None, metric: str, gamma: float | None) -> Array:

@@ -56,7 +56,8 @@ def decision_boundary(
     if isinstance(names, str) or len(names) != 2:
         raise ValueError(f"feature_names must be 2 names; got {names!r}.")
     across, up = (_ticks(column, as_integer(resolution, "resolution", 2)) for column in points.T)
-    predicted = _predict(classifier, np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2), X)
+    asked = map(_at_categories, (across, up), getattr(classifier, "categories_", None) or (None, None))
+    predicted = _predict(classifier, np.stack(np.meshgrid(*asked), axis=-1).reshape(-1, 2), X)
     found, regions = np.unique(predicted, return_inverse=True)
     if found.dtype.kind == "f" and (found != found.round()).any():
         raise ValueError("classifier predicts continuous values, not classes. Is it a regressor?")
@@ -88,6 +89,14 @@ def _ticks(values: Array, count: int) -> Array:
     low, high = values.min(), values.max()
     margin = 0.05 * ((high - low) or abs(low) or 1)
     return np.linspace(low - margin, high + margin, count)
+
+
+def _at_categories(ticks: Array, categories: Array | None) -> Array:
+    """Each tick's nearest category, if a tree takes the feature as categories: it knows no value between them."""
+    if categories is None:
+        return ticks
+    known = categories.astype(np.float64)
+    return known[np.searchsorted((known[1:] + known[:-1]) / 2, ticks)]
 
 
 def _predict(classifier: Any, grid: Any, X: Any) -> Array:

@@ -17,8 +17,8 @@ KINDS = ("number", "boolean", "category", "date", "drop")
 
 _ANSWERS = [("no", "yes"), ("false", "true"), ("n", "y"), ("f", "t")]
 _TRUTH = {word: place for pair in _ANSWERS for place, word in enumerate(pair)} | {"0": 0, "1": 1}
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
-_OTHER_DATE = re.compile(r"\d{1,4}[/.-]\d{1,2}[/.-]\d{2,4}")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?|\d{8}T\d{4}.*")
+_OTHER_DATE = re.compile(r"\d{1,4}[/.-]\d{1,2}[/.-]\d{2,4}(,? \d{1,2}:\d\d.*)?")
 _NUMBER = re.compile(r"[-+$€£]? ?\d[\d,. ]*([eE][-+]?\d+)?%?")
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
@@ -37,10 +37,16 @@ class Column(NamedTuple):
         return ValueError(f"Column {self.name!r} holds {level!r} in row {row}, which {why}.")
 
 
+def _is_lazy(X: Any) -> bool:
+    return hasattr(type(X), "collect")
+
+
 def read_table(X: Any, wanted: Collection[Hashable] | None = None) -> dict[Hashable, Column]:
     """The columns by name, or only those `wanted`. A matrix's are named x0, x1 and so on."""
     if is_sparse(X):
         as_array(X, "X")
+    if _is_lazy(X):
+        raise TypeError("X is a lazy frame. Pass X.collect().")
     if isinstance(X, Mapping):
         given, read = X, _from_values
     elif hasattr(X, "columns"):
@@ -135,7 +141,9 @@ def kind_of(column: Column) -> str:
     if all(issubclass(kind, datetime.date) for kind in types):
         return "date"
     if types != {str}:
-        raise ValueError(f"Column {name!r} mixes {' and '.join(sorted(kind.__name__ for kind in types))}. {advice}.")
+        held = " and ".join(sorted(kind.__name__ for kind in types))
+        what = f"mixes {held}" if len(types) > 1 else f"holds {held} values, which are not numbers, dates or text"
+        raise ValueError(f"Column {name!r} {what}. {advice}.")
     if all(map(_ISO_DATE.fullmatch, levels)):
         return "date"
     if all(map(_OTHER_DATE.fullmatch, levels)):
@@ -173,7 +181,7 @@ def settings(
 def names_of(X: Any) -> list[Hashable]:
     if isinstance(X, Mapping) and not is_sparse(X):
         return list(X)
-    return list(X.columns) if hasattr(X, "columns") else list(read_table(X))
+    return list(X.columns) if not _is_lazy(X) and hasattr(X, "columns") else list(read_table(X))
 
 
 def as_numbers(column: Column, kind: str) -> Array:

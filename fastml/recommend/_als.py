@@ -13,7 +13,7 @@ from fastml._core.progress import progress
 from fastml._core.sparse import is_sparse
 from fastml._core.validation import Array, as_integer, as_real
 from fastml._kernels.als import Factors, Side
-from fastml.recommend._interactions import Entries, Interactions, is_one, read
+from fastml.recommend._interactions import Entries, Interactions, is_one, is_pairs, read, split_pairs
 from fastml.recommend._model import FactorModel
 
 _STEPS = 3  # of conjugate gradients, for each row in each round
@@ -181,7 +181,7 @@ class ExplicitALS(Als):
 
         In a matrix, 0 means no rating. In columns it is a rating, and a second rating of an item counts as well.
         """
-        if items is not None and values is None:
+        if items is not None and values is None and not is_pairs(X):
             raise ValueError("ExplicitALS needs the ratings: fit(users, items, values).")
         data = read(X, items, values)
         users, products = self._start(data, 2)
@@ -206,12 +206,16 @@ class ExplicitALS(Als):
             data, entries[0], users, products, mean_=mean, _unit=unit, _range=(low, high), _diagonal=diagonal, **biases
         )
 
-    def predict(self, users: Any, items: Any) -> Any:
+    def predict(self, users: Any, items: Any = None) -> Any:
         """The ratings of pairs, within the range seen in `fit`. An unseen user or item has no bias and no factors.
 
-        Give one id of each, two lists of one length, or one id and a list.
+        Give one id of each, two lists of one length, one id and a list, or a frame of (user, item).
         """
         self._require_fitted()
+        if items is None:
+            if not is_pairs(users):
+                raise TypeError("predict needs users and items, apart or as the two columns of a frame.")
+            users, items = split_pairs(users)
         rows, columns = self._users.find(users), self._items.find(items)
         if len(rows) != len(columns) and not (is_one(users) or is_one(items)):
             raise ValueError(f"users and items must have one length; got {len(rows)} and {len(columns)}.")

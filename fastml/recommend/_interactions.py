@@ -44,6 +44,15 @@ class Interactions(NamedTuple):
         return self._replace(users=users.astype(np.int32), items=items.astype(np.int32), values=totals[totals != 0])
 
 
+def is_pairs(X: Any) -> bool:
+    """Whether X is a frame or matrix of (user, item), as scikit-learn's tools pass it."""
+    return getattr(X, "shape", ())[1:] == (2,) and not is_sparse(X)
+
+
+def split_pairs(X: Any) -> tuple[Any, ...]:
+    return tuple(X[name] for name in X.columns) if hasattr(X, "columns") else tuple(X.T)
+
+
 def read(X: Any, items: Any, values: Any) -> Interactions:
     if items is None and is_sparse(X):
         csr = as_csr(X, "X")
@@ -60,6 +69,8 @@ def read(X: Any, items: Any, values: Any) -> Interactions:
                 "frame of just those. A dense array could mean either; for a matrix, use scipy.sparse.csr_array(X)."
             )
         X, items, values = X
+    elif values is None and is_pairs(X):
+        (X, items), values = split_pairs(X), items
     (user_ids, users), (item_ids, places) = (
         encode_labels(as_ids(ids, name)) for ids, name in ((X, "users"), (items, "items"))
     )

@@ -8,7 +8,7 @@ import numpy as np
 from fastml._core.index import exact_tile
 from fastml._core.limits import require_memory
 from fastml._core.metric import EUCLIDEAN, PRODUCT, SQUARED_EUCLIDEAN
-from fastml._core.scaling import difference, safe_unit
+from fastml._core.scaling import common_unit, difference
 from fastml._core.validation import Array, as_integer, as_matrix, as_real, require_choice
 from fastml._kernels.rows import Rows
 from fastml._kernels.stored import StoredTile
@@ -61,7 +61,7 @@ def resolve(kernel: Any, gamma: Any, coef0: Any, degree: Any, points: Rows, kept
     require_choice(gamma, "gamma", ("scale", "auto"))
     if gamma == "scale" and function["kind"] < PRECOMPUTED:
         present = points if len(kept) == points.n else points.take(np.sort(kept))
-        function["unit"] = safe_unit(present.greatest)
+        function["unit"] = common_unit(present.array, present.greatest, "X")
         spread = variance(in_units(present, function))
         function["gamma"] = 1 / (points.d * spread) if spread else 1.0
     return function

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastml._core.targets import is_missing
-from fastml._core.validation import Array, as_array, as_matrix, first_place
-from fastml._kernels.extent import extent
+from fastml._core.validation import Array, as_array, as_matrix, refuse_infinity
 
 Categories = list[Array | None]  # by feature: the sorted categories, or None if it is numeric
 
@@ -18,8 +17,7 @@ _CATEGORICAL_TYPES = ("category", "Categorical", "Enum", "object", "str", "Strin
 def readable(X: Array) -> Array:
     """A matrix from `as_matrix` in a type that the kernels read. NaN is a missing value; infinity is refused."""
     if X.dtype.kind == "f":
-        if not extent(X)[1] < math.inf and (infinite := np.isinf(X)).any():
-            raise ValueError(f"Input X contains infinity at {first_place(infinite)}; a value must be finite, or NaN.")
+        refuse_infinity(X, "X")
         return X
     if X.dtype.kind == "b":
         return X.view(np.uint8)
@@ -91,6 +89,12 @@ def _sorted(values: list[Any], feature: int) -> Array:
     return np.fromiter(present, object, len(present))
 
 
+def _require_same_kind(names: Array, values: list[Any], feature: int) -> None:
+    for value in values if len(names) else ():
+        if not is_missing(value) and isinstance(value, str) != isinstance(names[0], str):
+            raise TypeError(f"Column {feature} of X holds {value!r}, but its categories were like {names[0]!r}.")
+
+
 def _encode(X: Any, columns: list[Any], chosen: list[bool], known: Categories | None) -> tuple[Encoded, Categories]:
     matrix = np.empty((len(columns), len(columns[0]) if columns else 0))
     categories: Categories = [None] * len(columns)
@@ -99,6 +103,7 @@ def _encode(X: Any, columns: list[Any], chosen: list[bool], known: Categories | 
             values, places = _distinct(column)
             names = None if known is None else known[feature]
             names = categories[feature] = _sorted(values, feature) if names is None else names
+            _require_same_kind(names, values, feature)
             codes = {name: code for code, name in enumerate(names.tolist())}
             matrix[feature] = np.array([codes.get(value, math.nan) for value in values])[places]
         else:

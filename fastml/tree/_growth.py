@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastml._core.limits import TooLargeError, require_memory
-from fastml._core.scaling import safe_unit
+from fastml._core.scaling import common_unit, safe_unit
 from fastml._core.validation import Array
 from fastml._kernels.cart_grow import NODE, grow
 from fastml._kernels.cart_nodes import preorder, summarise_classes, summarise_targets, weakest_links
@@ -44,7 +44,7 @@ class Growth:
         require_memory(
             n * (8 * d * presort + 8 * m + 2 * NODE.itemsize), f"A tree on X of shape {n, d}", "Use a sample."
         )
-        self.unit = 1.0 if self.n_classes else safe_unit(extent(data.y)[1])
+        self.unit = 1.0 if self.n_classes else common_unit(data.y, extent(data.y)[1], "y")
         self.y = data.y if self.unit == 1 else data.y / self.unit
         self.weight_unit = 1.0 if data.weights is None else safe_unit(data.weights.max())
         self.weights = None if data.weights is None else np.maximum(data.weights / self.weight_unit, 1e-300)
