@@ -19,7 +19,8 @@ GENERATED = Path("build/generated")
 SHARED = "fastml._kernels._cython"  # Cython's memoryview support, compiled once for all kernels
 CHECKED = os.environ.get("FASTML_BOUNDS_CHECKS") == "1"
 
-FLAGS = ["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-fno-strict-aliasing", "-Wno-unused-function"]
+FLAGS = ["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-Wno-unused-function"]
+FLAGS += ["-fno-strict-aliasing", "-fwrapv"]  # vectors are read as other types, and their integer lanes wrap
 INSTRUCTION_SETS = {"baseline": []}
 if platform.machine().lower() in ("x86_64", "amd64"):
     AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt"]

@@ -17,7 +17,7 @@ from fastml._kernels.simd cimport LANES, inlined, iota, less, load, prefetch, sp
 
 cdef enum:
     PITCH = 8 * LANES * PANEL
-    PANEL_BYTES = 400_000  # the columns taken at once stay in the second-level cache
+    PANEL_BYTES = 50_000 * LANES  # the columns taken at once stay in the second-level cache, which grows with vectors
     ROW_BYTES = 4_000_000
     MOST_DESK_BYTES = 2_000_000_000  # in all; huge desks mean fewer workers
 
