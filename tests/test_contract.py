@@ -23,6 +23,7 @@ import fastml
 from fastml import knapsack, subsets
 from fastml._core import limits
 from fastml._core.validation import as_matrix
+from fastml._kernels.extent import extent
 from fastml.cluster import KMeans
 from fastml.decomposition import PCA
 from fastml.distance import cdist, pdist, squareform
@@ -109,6 +110,21 @@ def test_column_major_order(dtype, shape):
     X = np.arange(np.prod(shape), dtype=dtype).reshape(shape)
     for held in (np.asfortranarray(X), pd.DataFrame(X), pd.DataFrame(X).convert_dtypes()):
         assert_array_equal(as_matrix(held, "X"), X)
+        assert_array_equal(as_matrix(held[1:], "X"), X[1:])
+    assert_array_equal(as_matrix(np.asfortranarray(X)[1:, ::-2], "X"), X[1:, ::-2])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("odd", [np.nan, -np.inf, -7, 0, 1e-40])
+def test_the_range_scan_sees_every_place(dtype, odd):
+    for n in (1, 3, 8, 17, 37):
+        for place in range(n):
+            values = np.full(n, 2, dtype)
+            values[place] = odd
+            sizes = np.abs(values)
+            assert_array_equal(extent(values)[1], sizes.max())
+            if not np.isnan(odd):
+                assert extent(values)[0] == sizes[sizes > 0].min(initial=np.inf)
 
 
 def test_nullable_frame():

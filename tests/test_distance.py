@@ -150,6 +150,11 @@ def test_shifts_change_nothing(metric, rng):
         assert_allclose(pdist(shifted, metric, **arguments), pdist(X, metric, **arguments), rtol=1e-11)
 
 
+def test_signed_against_unsigned_integers():
+    X = np.array([[2**62], [2**62 - 1]])
+    assert_array_equal(cdist(X.astype(np.uint64), X), [[0, 1], [1, 0]])
+
+
 @pytest.mark.parametrize("scale", [1e-200, 1e-9, 1e9, 1e200])
 @pytest.mark.parametrize(
     ("metric", "power"),

@@ -16,10 +16,12 @@ NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley", *(f"Wampler
 containers = pytest.mark.parametrize("container", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 
 
-def exact_fit(X, y):
+def exact_fit(X, y, alpha=0):
     """The intercept and coefficients, by elimination on fractions."""
     A = np.vectorize(Fraction, otypes=[object])(np.column_stack([np.ones(len(X)), X, y]))
     system = A[:, :-1].T @ A
+    for i in range(1, len(system)):
+        system[i, i] += Fraction(alpha)
     for i in range(len(system)):
         pivot = system[i] / system[i, i]
         system -= np.outer(system[:, i], pivot)
@@ -53,6 +55,15 @@ def test_polynomials_match_exact_arithmetic(degree, noise, container, rng):
     X = np.linspace(0, 3, 37)[:, None] ** np.arange(1, degree + 1)
     y = 1 + X.sum(axis=1) + noise * rng.normal(size=37)
     assert_allclose(LinearRegression().fit(container(X), y).summary().coef, exact_fit(X, y), rtol=1e-10)
+
+
+@containers
+@pytest.mark.parametrize("alpha", 10.0 ** np.arange(-9, 3))
+def test_a_slight_penalty_on_dependent_columns_matches_exact_arithmetic(alpha, container, rng):
+    X = (rng.integers(-9, 10, size=(200, 3)) @ rng.integers(1, 10, size=(3, 7))).astype(float)
+    y = X[:, 0] + rng.normal(size=200)
+    model, exact = Ridge(alpha).fit(container(X), y), exact_fit(X, y, alpha)
+    assert_allclose([model.intercept_, *model.coef_], exact, rtol=1e-10)
 
 
 @containers

@@ -21,7 +21,7 @@ METHODS = ["single", "complete", "average", "weighted", "ward", "centroid", "med
 @pytest.fixture(params=["by size", "large engines"])
 def engines(request, monkeypatch):
     if request.param == "large engines":
-        monkeypatch.setattr(_engines, "_SMALL", 20)
+        monkeypatch.setattr(_engines, "_most_for_matrix", lambda *_: 20)
         monkeypatch.setattr(_engines, "_TINY", 20)
 
 
@@ -99,7 +99,7 @@ def assert_same_tree(ours, theirs, rtol=1e-10):
         ("scales", 700, 20),
     ],
 )
-def test_tie_free_data_gives_scipys_tree(method, kind, n, d):
+def test_tie_free_data_gives_scipys_tree(method, kind, n, d, engines):
     X = sample(kind, n, d)
     condensed = pdist(X)
     expected, kept = peer.linkage(condensed, method), condensed.copy()
@@ -126,7 +126,7 @@ def test_tied_data_merges_legally(method, kind, d, engines):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("d", [1, 6])
-def test_chains(method, d):
+def test_chains(method, d, engines):
     X = np.cumsum(1.01 ** np.arange(1500))[:, None] * np.ones(d)
     assert_same_tree(linkage(X, method), peer.linkage(X, method))
 
@@ -141,7 +141,7 @@ def test_median_pairwise(kind):
 
 @pytest.mark.parametrize("method", [*METHODS, "median_pairwise"])
 @pytest.mark.parametrize(("kind", "d"), [("grid", 3), ("grid", 12), ("blobs", 100)])
-def test_threads_change_nothing(method, kind, d):
+def test_threads_change_nothing(method, kind, d, engines):
     X = sample(kind, 700 if method == "median_pairwise" else 2500, d)
     with threads(1):
         expected = linkage(X, method)

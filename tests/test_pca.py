@@ -62,6 +62,18 @@ def test_small_variances_keep_their_digits(dtype, least, d, rng):
     assert_allclose(PCA(5).fit(X).singular_values_, singular[:5], rtol=1e-6)
 
 
+@pytest.mark.parametrize("small", [0, 1e-5, 1e-9, 1e-14])
+def test_a_small_column_is_told_from_a_dependence(small, rng):
+    X = np.column_stack([np.eye(4)[rng.integers(4, size=300)], rng.normal(size=(300, 2)) * [1, small or 1]])
+    independent = X[:, 1:] - X[:, 1:].mean(axis=0)
+    last = np.abs(np.linalg.qr(independent, mode="r")[-1, -1])  # what the other columns leave of the last
+    found = PCA().fit(X).singular_values_
+    assert found[-1] == 0
+    assert_allclose(found[:4], np.linalg.svd(X - X.mean(axis=0), compute_uv=False)[:4], rtol=1e-10)
+    if small:
+        assert found[4] == pytest.approx(last, rel=1e-4, abs=0)
+
+
 def test_float32_in_several_panels(rng):
     X = (rng.normal(size=(900, 301)) * np.linspace(1, 3, 301)).astype(np.float32)
     model = PCA(70).fit(X)

@@ -14,6 +14,7 @@ from fastml._kernels.cholesky import cholesky
 
 EPSILON = float(np.finfo(np.float64).eps)
 TRUSTED = 1e8  # the amplification of rounding error up to which a Gram matrix keeps half its digits
+_REFINABLE = 1e12  # and up to which refinement wins them all back in a few steps
 NEGLIGIBLE = 2e-12  # a combination of unit columns that is shorter than this is zero
 
 
@@ -26,14 +27,14 @@ class Factor(NamedTuple):
     amplification: float  # of rounding error, in a solution found through the Gram matrix
 
 
-def by_cholesky(matrix: Array) -> Factor | None:
+def by_cholesky(matrix: Array, most_amplification: float = TRUSTED) -> Factor | None:
     """The factor of a matrix with a positive diagonal, if it is well conditioned."""
     with np.errstate(all="ignore"):
         if (pair := _triangles(matrix)) is None:  # which are as accurate as if the matrix had been scaled
             return None
         root, half = pair
         amplification = float(np.einsum("i,ij,ij->", matrix.diagonal(), half, half))  # the scaled inverse's trace
-    return Factor(root, half, half[:, :0], amplification) if amplification < TRUSTED else None
+    return Factor(root, half, half[:, :0], amplification) if amplification < most_amplification else None
 
 
 def _triangles(matrix: Array) -> tuple[Array, Array] | None:
@@ -57,11 +58,21 @@ def factorise(scatter: Scatter, penalty: Array | None = None) -> Factor:
     d = scatter.samples.X.shape[1]
     matrix = scatter.matrix[:d, :d] if penalty is None else scatter.matrix[:d, :d] + np.diag(penalty)
     live = matrix.diagonal() > 0
-    if live.all():
-        return by_cholesky(matrix) or _Columns(scatter, matrix, live, penalty).factorise()
-    matrix = matrix[np.ix_(live, live)]
-    part = by_cholesky(matrix) or _Columns(scatter, matrix, live, penalty).factorise()
+    if not (whole := live.all()):
+        matrix = matrix[np.ix_(live, live)]
+    most = TRUSTED if penalty is None else _REFINABLE  # a penalty leaves no rank to judge, and no standard errors
+    part = by_cholesky(matrix, most) or _Columns(scatter, matrix, live, penalty).factorise()
+    if whole:
+        return part
     return Factor(_spread(part.root.T, live).T, _spread(part.half, live), _spread(part.null, live), part.amplification)
+
+
+def are_null(scatter: Scatter, directions: Array) -> bool:
+    """Whether no feature is constant, and the data has no extent in the space that these columns span."""
+    if not (live := scatter.matrix.diagonal() > 0).all():
+        return False
+    columns = _Columns(scatter, scatter.matrix, live, None)
+    return columns.all_vanish(np.linalg.qr(directions * columns.lengths[:, None])[0])
 
 
 def _spread(rows: Array, live: Array) -> Array:
@@ -84,10 +95,11 @@ class _Columns:
         self.noise = sizes * self.samples.precision if penalty is None else 0 * sizes
 
     def factorise(self) -> Factor:
-        squares, vectors = np.linalg.eigh(self.matrix)
-        doubtful = squares < 1 / TRUSTED
-        if self.damping is None and self.all_vanish(vectors[:, doubtful]):
-            return self.factor(np.sqrt(squares[~doubtful]), vectors, doubtful)
+        if self.damping is None:
+            squares, vectors = np.linalg.eigh(self.matrix)
+            doubtful = squares < 1 / TRUSTED
+            if self.all_vanish(vectors[:, doubtful]):
+                return self.factor(np.sqrt(squares[~doubtful]), vectors, doubtful)
         _, singular, transposed = np.linalg.svd(self.triangle())
         null = singular <= self.thresholds(transposed.T)
         return self.factor(singular[~null], transposed.T, null)

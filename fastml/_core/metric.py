@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -50,12 +51,11 @@ class Metric:
             X = X.take(self.columns, axis=1)
         if self.form and not X.shape[1]:  # with no features, a row has no direction
             X = np.zeros((len(X), 1))
-        return self._in_range(
-            Rows(X if self.prepare is None else self.prepare(X, name), self.form, self.root_weights), name
-        )
+        rows = Rows(X if self.prepare is None else self.prepare(X, name), self.form, self.root_weights)
+        return rows if rows.greatest <= _GREATEST_SUMMED else self._in_range(rows, name)
 
     def _in_range(self, rows: Rows, name: str) -> Rows:
-        if not rows.greatest <= _GREATEST_SUMMED and self.name in ("braycurtis", "canberra", "correlation"):
+        if self.name in ("braycurtis", "canberra", "correlation"):
             sizes = np.abs(rows.array)
             if (huge := (sizes > _GREATEST_SUMMED) & (sizes < math.inf)).any():
                 raise ValueError(f"{self.name} takes values up to 1e300, and {name} has more at {first_place(huge)}.")
@@ -68,6 +68,8 @@ class Metric:
             require_finite(X, name)
             return self.rows(X, name)
         rows = Rows(X, self.form, self.root_weights)
+        if rows.greatest <= _GREATEST_SUMMED:
+            return rows
         if not rows.greatest < math.inf:
             refuse_not_finite(X, name)
         return self._in_range(rows, name)
@@ -104,7 +106,7 @@ _UNDEFINED_ON: dict[str, tuple[str, Callable[[Array], Array]]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Request:
     name: str
     samples: tuple[Array, ...]  # the points that defaults are estimated from
@@ -139,9 +141,7 @@ def _angle(request: _Request, form: Form, undefined: float = math.nan) -> Metric
     # 1 - cos is half the squared distance between the unit vectors, which does not cancel at small angles.
     roots = None if request.weights is None else np.sqrt(request.weights)
     formula = Formula(Step.SQUARE, Finish.HALF, undefined=undefined)
-    prepare = (
-        _without_shift if form == Form.CENTRED_UNIT and any(X.dtype.kind != "f" for X in request.samples) else None
-    )
+    prepare = _without_shift if form == Form.CENTRED_UNIT else None
     return Metric(request.name, formula, form, roots, request.columns, prepare)
 
 
@@ -301,24 +301,6 @@ _ALIASES = {
     for alias in aliases.split()
 }
 
-# Without arguments, these depend on nothing in the data.
-_READY = {
-    name: _METRICS[name][1](_Request(name, (np.empty((0, 1)),), None, None))
-    for name in (
-        "braycurtis",
-        "canberra",
-        "chebyshev",
-        "cityblock",
-        "cosine",
-        "discrete",
-        "euclidean",
-        "minkowski",
-        "sqeuclidean",
-    )
-}
-EUCLIDEAN, SQUARED_EUCLIDEAN = _READY["euclidean"], _READY["sqeuclidean"]
-PRODUCT = Formula(Step.PRODUCT)
-
 
 def canonical_name(metric: Any) -> str:
     """The metric's name in the table."""
@@ -341,35 +323,51 @@ def sparse_name(metric: Any, arguments: Mapping[str, Any]) -> str:
     return name
 
 
-def bind(metric: Any, arguments: Mapping[str, Any], *samples: Matrix, zero_rows: bool = False) -> Metric:
-    """The named metric for matrices like `samples`, which also give the defaults of V and VI.
+def bind(
+    metric: Any, arguments: Mapping[str, Any], X: Matrix | None = None, Y: Matrix | None = None, zero_rows: bool = False
+) -> Metric:
+    """The named metric for matrices like X and Y, which also give the defaults of V and VI.
 
     With `zero_rows`, the cosine distance to a zero row is 1, as in scikit-learn, and not undefined.
     """
-    if samples and Csr in (type(samples[0]), type(samples[-1])):
-        metric, arguments, samples = sparse_name(metric, arguments), {}, (np.empty((0, 1)),)
-    if not arguments and type(metric) is str and metric in _READY and not (zero_rows and metric == "cosine"):
-        return _READY[metric]
+    if type(X) is Csr or type(Y) is Csr:
+        metric, arguments = sparse_name(metric, arguments), {}
+    d = 1 if X is None else X.shape[1]
+    if not arguments and type(metric) is str and (plain := _without_arguments(metric, d, zero_rows)):
+        return plain
+    return _build(canonical_name(metric), arguments, cast(tuple[Array, ...], (X,) if Y is None else (X, Y)), zero_rows)
+
+
+@lru_cache(256)
+def _without_arguments(metric: str, d: int, zero_rows: bool) -> Metric | None:
+    """None for a metric that estimates its arguments from the data."""
     name = canonical_name(metric)
+    return None if name in ("mahalanobis", "seuclidean") else _build(name, {}, (np.empty((0, d)),), zero_rows)
+
+
+def _build(name: str, arguments: Mapping[str, Any], samples: tuple[Array, ...], zero_rows: bool) -> Metric:
     accepted, build = _METRICS[name]
     given = {key: value for key, value in arguments.items() if value is not None}
     for key in given:
         if key not in accepted:
             raise TypeError(f"The metric {name!r} does not take the argument {key!r}.")
-    dense, weights, columns = cast(tuple[Array, ...], samples), None, None
+    weights, columns = None, None
     if "w" in given:
         weights = as_weights(given.pop("w"), "w", samples[0].shape[1])
         if not weights.all():
             columns = weights.nonzero()[0]
             weights = weights[columns] if len(columns) else None
     if zero_rows and name == "cosine":
-        return _angle(_Request("cosine or 1", dense, weights, columns), Form.UNIT, undefined=2.0)
-    return build(_Request(name, dense, weights, columns), **given)
+        return _angle(_Request("cosine or 1", samples, weights, columns), Form.UNIT, undefined=2.0)
+    return build(_Request(name, samples, weights, columns), **given)
 
 
 def bind_pair(metric: Any, arguments: Mapping[str, Any], X: Matrix, Y: Matrix, *, zero_rows: bool = False) -> Metric:
     """The metric for these two matrices and no others, which may be one and the same."""
-    samples = (X,) if Y is X else (X, Y)
     if metric == "hamming" and not arguments and isinstance(X, np.ndarray) and X.dtype == Y.dtype == bool:
         return _boolean(_Request("hamming", (X,), None, None), Step.MATCHING)
-    return bind(metric, arguments, *samples, zero_rows=zero_rows)
+    return bind(metric, arguments, X, None if Y is X else Y, zero_rows)
+
+
+EUCLIDEAN, SQUARED_EUCLIDEAN = bind("euclidean", {}), bind("sqeuclidean", {})
+PRODUCT = Formula(Step.PRODUCT)

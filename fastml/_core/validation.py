@@ -32,9 +32,11 @@ def as_array(data: Any, name: str) -> Array:
     dtype = array.dtype.newbyteorder("=")
     if dtype not in _NATIVE:
         dtype = np.dtype(np.float32 if dtype.itemsize < 4 else np.float64)
-    if array.ndim == 2 and array.flags.fnc and array.flags.aligned and array.dtype == dtype and dtype.itemsize >= 4:
+    flags = array.flags
+    by_columns = array.ndim == 2 and array.strides[0] == dtype.itemsize >= 4 and not flags.c_contiguous
+    if by_columns and flags.aligned and array.dtype == dtype and not array.strides[1] % dtype.itemsize:
         return row_major(array)
-    return np.require(array, dtype, ["C", "A", "E"])
+    return array.astype(dtype, order="C", copy=not flags.aligned)
 
 
 def _unwrap(data: Any, name: str) -> Array:

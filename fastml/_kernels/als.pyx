@@ -12,7 +12,7 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
 from fastml._kernels.matmul cimport Strided, below, multiply, transposed
-from fastml._kernels.narrow cimport float_add, float_mul_add, load_floats, splat32, zip_high32, zip_low32
+from fastml._kernels.narrow cimport float_add, float_mul_add, load_floats, splat32, transpose_step
 from fastml._kernels.pool cimport Job, Task, ceil_div
 from fastml._kernels.simd cimport LANES, lane_sum, load, mul_add, prefetch, splat, store, vec
 
@@ -46,7 +46,8 @@ cdef inline void dot_each(const float** rows, const float* x, Py_ssize_t width, 
     for level in range(4):
         half = GROUP >> (level + 1)
         for j in range(half):
-            totals[j] = float_add(zip_low32(totals[j], totals[j + half]), zip_high32(totals[j], totals[j + half]))
+            transpose_step(4, half, totals + j)
+            totals[j] = float_add(totals[j], totals[j + half])
     store(out, totals[0])
 
 

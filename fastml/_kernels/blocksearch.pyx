@@ -27,6 +27,7 @@ cdef enum Mode:
 
 cdef enum:
     PAIR_COST = 12  # measuring a listed pair costs about this many pairs of a block
+    TRIAL = 192  # columns, in whole panels: enough to show that a sieve stops nothing
 
 
 cdef struct Query:
@@ -186,7 +187,8 @@ cdef class BlockSearch(Finder):
         worker.measured = 0
         tile.take_rows(desk, self.rows, top, n_rows)
         while left < right:
-            tile.take_columns(desk, NULL, left, min(tile.width, right - left))
+            count = min(tile.width, <Py_ssize_t>TRIAL) if sifting and left == start else tile.width
+            tile.take_columns(desk, NULL, left, min(count, right - left))
             first = 0
             while first < n_rows:
                 count = min(STRIPE, n_rows - first)

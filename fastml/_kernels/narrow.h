@@ -19,14 +19,18 @@ enum { STRIPE = 5, PANEL = 2 };
 #else
 #define SHUFFLE(type, a, b, pick) (vec) __builtin_shuffle((type)a, (type)b, (type){EACH_LANE(pick)})
 #endif
-#define LOW64(i) (i / 2 + i % 2 * LANES)
-#define HIGH64(i) (LOW64(i) + LANES / 2)
-#define LOW32(i) i, i + 2 * LANES
-#define HIGH32(i) i + LANES, i + 3 * LANES
-PRIMITIVE vec zip_low(vec a, vec b) { return SHUFFLE(ivec, a, b, LOW64); }
-PRIMITIVE vec zip_high(vec a, vec b) { return SHUFFLE(ivec, a, b, HIGH64); }
-PRIMITIVE vec zip_low32(vec a, vec b) { return SHUFFLE(wvec, a, b, LOW32); }
-PRIMITIVE vec zip_high32(vec a, vec b) { return SHUFFLE(wvec, a, b, HIGH32); }
+
+/* The stages of a transposition, in place on a pair. `interleave` zips the 32-bit words within each 128 bits, and
+   swap_blocks_S trades a's odd blocks of S words for b's even ones. Each takes two instructions. */
+#define ZIP_LOW(i) i / 2 * 4 + i % 2, i / 2 * 4 + i % 2 + 2 * LANES
+#define ZIP_HIGH(i) i / 2 * 4 + i % 2 + 2, i / 2 * 4 + i % 2 + 2 + 2 * LANES
+#define EVENS(i) i + (i & S / 2 ? LANES - S / 2 : 0)
+#define ODDS(i) i + (i & S / 2 ? LANES : S / 2)
+#define STAGE(type, first, second) vec x = *a; *a = SHUFFLE(type, x, *b, first); *b = SHUFFLE(type, x, *b, second)
+PRIMITIVE void interleave(vec *a, vec *b) { STAGE(wvec, ZIP_LOW, ZIP_HIGH); }
+PRIMITIVE void swap_blocks_2(vec *a, vec *b) { enum { S = 2 }; STAGE(ivec, EVENS, ODDS); }
+PRIMITIVE void swap_blocks_4(vec *a, vec *b) { enum { S = 4 % (2 * LANES) }; STAGE(ivec, EVENS, ODDS); }
+PRIMITIVE void swap_blocks_8(vec *a, vec *b) { enum { S = 8 % (2 * LANES) }; STAGE(ivec, EVENS, ODDS); }
 
 #define TWICE(i) x, x
 PRIMITIVE vec splat32(int32_t x) { return (vec)(wvec){EACH_LANE(TWICE)}; }

@@ -9,10 +9,10 @@ cdef extern from "narrow.h" nogil:
         PANEL
         VNNI
 
-    vec zip_low(vec a, vec b)
-    vec zip_high(vec a, vec b)
-    vec zip_low32(vec a, vec b)
-    vec zip_high32(vec a, vec b)
+    void interleave(vec* a, vec* b)
+    void swap_blocks_2(vec* a, vec* b)
+    void swap_blocks_4(vec* a, vec* b)
+    void swap_blocks_8(vec* a, vec* b)
     vec splat32(int32_t x)
     vec add32(vec a, vec b)
     vec subtract32(vec a, vec b)
@@ -28,20 +28,33 @@ cdef extern from "narrow.h" nogil:
     vec byte_gaps(vec x, vec y, vec total)
 
 
+cdef inline vec load_either(bint floats, const void* row, Py_ssize_t k) noexcept nogil:
+    return load_floats(<const float*>row + k) if floats else load(<const double*>row + k)
+
+
+cdef inline double value_of(bint floats, const void* row, Py_ssize_t k) noexcept nogil:
+    return (<const float*>row)[k] if floats else (<const double*>row)[k]
+
+
+cdef inline inlined transpose_step(int word, int apart, vec* a) noexcept nogil:
+    """Mix two rows of a square. All pairs at side / 2 apart, then at side / 4 and so on, make a transposition."""
+    if word == 4 and apart <= 2:
+        interleave(a, a + apart)
+    elif apart * word == 8:
+        swap_blocks_2(a, a + apart)
+    elif apart * word == 16:
+        swap_blocks_4(a, a + apart)
+    else:
+        swap_blocks_8(a, a + apart)
+
+
 cdef inline inlined transpose(vec* square, int word) noexcept nogil:
-    """Transpose a square of 8- or 4-byte words: log2(side) perfect shuffles."""
-    cdef int side = LANES * 8 // word, i, _
-    cdef vec mixed[16]
-    for _ in range(1 + (side > 2) + (side > 4) + (side > 8)):
+    """Transpose a square of 8- or 4-byte words."""
+    cdef int side = LANES * 8 // word, stage, i, apart
+    for stage in range(1 + (side > 2) + (side > 4) + (side > 8)):
+        apart = side >> (stage + 1)
         for i in range(side // 2):
-            if word == 8:
-                mixed[2 * i] = zip_low(square[i], square[i + side // 2])
-                mixed[2 * i + 1] = zip_high(square[i], square[i + side // 2])
-            else:
-                mixed[2 * i] = zip_low32(square[i], square[i + side // 2])
-                mixed[2 * i + 1] = zip_high32(square[i], square[i + side // 2])
-        for i in range(side):
-            square[i] = mixed[i]
+            transpose_step(word, apart, square + i + (i & -apart))
 
 
 cdef inline Py_ssize_t list_at_most(

@@ -39,6 +39,7 @@ cdef inline void convert(const Stored* row, Py_ssize_t d, Word word, char* out) 
 
 cdef inline void widen(Rows rows, const char* row, Py_ssize_t d, Word word, char* out) noexcept nogil:
     cdef int code = rows.itemsize + (0 if rows.kind == b"f" else 10 if rows.kind == b"i" else 20)
+    cdef Py_ssize_t k
     if code == 4:
         convert(<const float*>row, d, word, out)
     elif code == 8:
@@ -49,6 +50,9 @@ cdef inline void widen(Rows rows, const char* row, Py_ssize_t d, Word word, char
         convert(<const int16_t*>row, d, word, out)
     elif code == 14:
         convert(<const int32_t*>row, d, word, out)
+    elif code == 18 and rows.greatest < 2.0 ** 31 and (word == DOUBLES or word == FLOATS):
+        for k in range(d):  # the 32-bit conversion is the quicker
+            (<double*>out)[k] = <int32_t>(<const int64_t*>row)[k]
     elif code == 18:
         convert(<const int64_t*>row, d, word, out)
     elif code == 21:

@@ -10,7 +10,7 @@ from libc.string cimport memcpy, memset
 
 from fastml._kernels.extent cimport extent
 from fastml._kernels.formula cimport Finish, Formula, Step, accumulate, distances_of, measure
-from fastml._kernels.narrow cimport PANEL, STRIPE, transpose
+from fastml._kernels.narrow cimport PANEL, STRIPE, load_either, transpose, value_of
 from fastml._kernels.pool cimport Job, round_up
 from fastml._kernels.rows cimport Form, Rows, Word, pick
 from fastml._kernels.simd cimport LANES, inlined, iota, less, load, prefetch, splat, store, vec, vselect
@@ -129,25 +129,45 @@ cdef inline void prefetch_rows(Rows rows, const Py_ssize_t* index, Py_ssize_t st
             prefetch(rows.data + index[j] * rows.stride + 64 * line)
 
 
-cdef inline inlined measure_pairs(Step step, const char** x, const char** y, Py_ssize_t d, vec* keys) noexcept nogil:
-    """LANES pairs, one to a lane, with the micro-tile's arithmetic and so its very result."""
+cdef inline inlined measure_pairs(
+    Step step, bint x_floats, bint y_floats, const char** x, const char** y, Py_ssize_t d, int n_vectors, vec* keys
+) noexcept nogil:
+    """A pair to a lane, with the micro-tile's arithmetic and so its very result. Two sums hide each other's latency."""
     cdef vec gaps[16]
-    cdef vec total = splat(0)
+    cdef vec totals[2]
     cdef double rest[8]
     cdef Py_ssize_t k = 0
-    cdef int j
+    cdef int j, v
+    totals[0] = totals[1] = splat(0)
     while k + LANES <= d:
-        for j in range(LANES):
-            gaps[j] = load(x[j] + 8 * k) - load(y[j] + 8 * k)
-        transpose(gaps, 8)
-        for j in range(LANES):
-            accumulate(step, gaps[j], splat(0), &total)
+        for v in range(2):
+            if v < n_vectors:
+                for j in range(LANES):
+                    gaps[j] = load_either(x_floats, x[v * LANES + j], k) - load_either(y_floats, y[v * LANES + j], k)
+                transpose(gaps, 8)
+                for j in range(LANES):
+                    accumulate(step, gaps[j], splat(0), totals + v)
         k += LANES
     for k in range(k, d):
-        for j in range(LANES):
-            rest[j] = (<const double*>x[j])[k] - (<const double*>y[j])[k]
-        accumulate(step, load(rest), splat(0), &total)
-    keys[0] = total
+        for v in range(2):
+            if v < n_vectors:
+                for j in range(LANES):
+                    rest[j] = value_of(x_floats, x[v * LANES + j], k) - value_of(y_floats, y[v * LANES + j], k)
+                accumulate(step, load(rest), splat(0), totals + v)
+    keys[0], keys[1] = totals[0], totals[1]
+
+
+cdef inline inlined measure_any_pairs(
+    Step step, Word x_word, Word y_word, const char** x, const char** y, Py_ssize_t d, int n_vectors, vec* keys
+) noexcept nogil:
+    if x_word == Word.FLOATS and y_word == Word.FLOATS:
+        measure_pairs(step, True, True, x, y, d, n_vectors, keys)
+    elif x_word == Word.FLOATS:
+        measure_pairs(step, True, False, x, y, d, n_vectors, keys)
+    elif y_word == Word.FLOATS:
+        measure_pairs(step, False, True, x, y, d, n_vectors, keys)
+    else:
+        measure_pairs(step, False, False, x, y, d, n_vectors, keys)
 
 
 cdef class PointTile(Tile):
@@ -200,11 +220,10 @@ cdef class PointTile(Tile):
     cdef Py_ssize_t furnish(self, Desk* desk, char* memory, Py_ssize_t n_rows, Py_ssize_t n_columns) noexcept:
         # With less than a panel of columns in all, the pitch shrinks, and the spare lanes read their neighbours.
         desk.pitch = PITCH if self.resident or self.n_words < 4096 else min(PITCH, n_columns * self.word_size)
-        n_rows = max(n_rows, min(LANES, self.n_rows))  # enough for `pairs`
         cdef Py_ssize_t n_panels = 0 if self.resident else (n_columns + self.panel_columns - 1) // self.panel_columns
         cdef Py_ssize_t group = min(2 * LANES, self.n_columns if self.n_rows == 1 else 2 * LANES)
         cdef Py_ssize_t pointers = round_up(n_rows * sizeof(char*), 64)
-        cdef Py_ssize_t rows = round_up(max(n_rows, min(group, LANES)) * self.X.room(self.row_word), 64)
+        cdef Py_ssize_t rows = round_up(max(n_rows, group) * self.X.room(self.row_word), 64)  # a group, for `pairs`
         cdef Py_ssize_t columns = round_up(group * self.Y.room(self.column_word), 64)
         desk.row_words, desk.row_buffer = <const char**>memory, memory + pointers
         desk.column_buffer, desk.own_panels = memory + pointers + rows, memory + pointers + rows + columns
@@ -277,9 +296,11 @@ cdef class PointTile(Tile):
         self, Desk* desk, const Py_ssize_t* rows, const Py_ssize_t* columns, Py_ssize_t count, double* keys
     ) noexcept nogil:
         """The keys of listed pairs, the same as `fill` gives. Rows and columns must then be taken again."""
-        cdef const char* x[8]
-        cdef const char* y[8]
-        cdef vec found
+        cdef const char* x[16]
+        cdef const char* y[16]
+        cdef vec found[2]
+        cdef Word x_word = Word.DOUBLES if self.X.room(Word.FLOATS) else Word.FLOATS  # float32 is read in place
+        cdef Word y_word = Word.DOUBLES if self.Y.room(Word.FLOATS) else Word.FLOATS
         cdef Py_ssize_t done = 0, some, j
         if not self.geometric:
             for j in range(count):
@@ -289,22 +310,22 @@ cdef class PointTile(Tile):
                 keys[j] = desk.block[0]
             return
         while done < count:
-            some = min(LANES, count - done)
+            some = min(2 * LANES, count - done)
             if self.n_words >= 8:
-                prefetch_rows(self.Y, columns, done + some, min(done + 2 * LANES, count))
-            self.X.fetch(rows, done, some, Word.DOUBLES, desk.row_buffer, x)
-            self.Y.fetch(columns, done, some, Word.DOUBLES, desk.column_buffer, y)
-            for j in range(some, LANES):
+                prefetch_rows(self.Y, columns, done + some, min(done + 4 * LANES, count))
+            self.X.fetch(rows, done, some, x_word, desk.row_buffer, x)
+            self.Y.fetch(columns, done, some, y_word, desk.column_buffer, y)
+            for j in range(some, 2 * LANES):
                 x[j], y[j] = x[0], y[0]
             if self.recipe.step == Step.SQUARE:
-                measure_pairs(Step.SQUARE, x, y, self.n_words, &found)
+                measure_any_pairs(Step.SQUARE, x_word, y_word, x, y, self.n_words, 1 + (some > LANES), found)
             else:
-                measure_pairs(Step.ABSOLUTE, x, y, self.n_words, &found)
-            if some == LANES:
-                store(keys + done, found)
+                measure_any_pairs(Step.ABSOLUTE, x_word, y_word, x, y, self.n_words, 1 + (some > LANES), found)
+            if some == 2 * LANES:
+                memcpy(keys + done, found, sizeof(found))
             else:
-                memcpy(keys + done, &found, 8 * some)
-            done += LANES
+                memcpy(keys + done, found, 8 * some)
+            done += some
         if self.recipe.undefined == self.recipe.undefined:
             for j in range(count):
                 if keys[j] != keys[j]:

@@ -2,18 +2,18 @@
 
 cimport numpy as cnp
 from libc.math cimport NAN, sqrt
-from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
 from fastml._kernels.formula cimport Step, accumulate
+from fastml._kernels.narrow cimport load_either, value_of
 from fastml._kernels.pool cimport Job, Task, ceil_div
-from fastml._kernels.rows cimport Form, Rows, read_run
-from fastml._kernels.simd cimport LANES, inlined, iota, lane_sum, less, load, splat, vec, vselect
+from fastml._kernels.rows cimport Form, Rows, Word, read_run
+from fastml._kernels.simd cimport LANES, inlined, iota, lane_sum, less, splat, vec, vselect
 
 cnp.import_array()
 
 cdef enum:
-    RUN = 512  # features converted at once
+    RUN = 1536  # features converted at once
     MOST_CHUNKS = 64
 
 cdef enum:  # the sums over x = (u - shift) scale, and y likewise from v. Only products have more than the first.
@@ -25,40 +25,64 @@ cdef enum:  # the sums over x = (u - shift) scale, and y likewise from v. Only p
     N_SUMS
 
 
-cdef inline inlined add_terms(Step step, vec x, vec y, vec* sums) noexcept nogil:
+cdef inline inlined add_terms(
+    Step step, bint moved, const vec* frame, vec x, vec y, vec used, vec* sums
+) noexcept nogil:
+    """`frame` is both shifts, then both scales. In a lane that is not `used`, x and y are 0 and stay so."""
+    if moved:
+        x, y = (x - frame[0] * used) * frame[2], (y - frame[1] * used) * frame[3]
     accumulate(step, x, y, sums + TERMS)
     if step == Step.PRODUCT:
         accumulate(step, x, x, sums + X_SQUARES)
         accumulate(step, y, y, sums + Y_SQUARES)
-        sums[<int>X_TOTAL], sums[<int>Y_TOTAL] = sums[<int>X_TOTAL] + x, sums[<int>Y_TOTAL] + y
+        if moved:
+            sums[<int>X_TOTAL], sums[<int>Y_TOTAL] = sums[<int>X_TOTAL] + x, sums[<int>Y_TOTAL] + y
 
 
 cdef inline inlined add_run(
-    Step step, Pair job, const double* u, const double* v, Py_ssize_t count, double* totals
+    Step step, bint moved, bint floats, Pair job, const void* u, const void* v, Py_ssize_t count, double* totals
 ) noexcept nogil:
-    cdef vec sums[2][5]
-    cdef vec a = splat(job.shifts[0]), b = splat(job.shifts[1]), s = splat(job.scales[0]), t = splat(job.scales[1])
+    cdef vec sums[3][5]
+    cdef vec[4] frame = [splat(job.shifts[0]), splat(job.shifts[1]), splat(job.scales[0]), splat(job.scales[1])]
+    cdef vec x, y
     cdef Py_ssize_t k = 0
-    cdef int i
+    cdef int i, n_chains = 2 if moved else 3
     for i in range(N_SUMS):
-        sums[0][i] = sums[1][i] = splat(0)
-    while k + 2 * LANES <= count:
-        for i in range(2):
-            add_terms(step, (load(u + k + i * LANES) - a) * s, (load(v + k + i * LANES) - b) * t, sums[i])
-        k += 2 * LANES
+        sums[0][i] = sums[1][i] = sums[2][i] = splat(0)
+    while k + n_chains * LANES <= count:
+        for i in range(n_chains):
+            add_terms(step, moved, frame, load_either(floats, u, k), load_either(floats, v, k), splat(1), sums[i])
+            k += LANES
     for k in range(k, count):
-        add_terms(step, first_lane((splat(u[k]) - a) * s), first_lane((splat(v[k]) - b) * t), sums[0])
+        x, y = first_lane(value_of(floats, u, k)), first_lane(value_of(floats, v, k))
+        add_terms(step, moved, frame, x, y, first_lane(1), sums[0])
     for i in range(N_SUMS if step == Step.PRODUCT else 1):
-        totals[i] += lane_sum(sums[0][i] + sums[1][i])
+        totals[i] += lane_sum(sums[0][i] + sums[1][i] + sums[2][i])
 
 
-cdef inline vec first_lane(vec x) noexcept nogil:
-    return vselect(less(iota(), splat(1)), x, splat(0))
+cdef inline inlined add_any_run(
+    bint floats, Pair job, const void* u, const void* v, Py_ssize_t count, double* totals
+) noexcept nogil:
+    if job.step == Step.ABSOLUTE:
+        add_run(Step.ABSOLUTE, False, floats, job, u, v, count, totals)
+    elif job.step == Step.SQUARE and job.moved:
+        add_run(Step.SQUARE, True, floats, job, u, v, count, totals)
+    elif job.step == Step.SQUARE:
+        add_run(Step.SQUARE, False, floats, job, u, v, count, totals)
+    elif job.moved:
+        add_run(Step.PRODUCT, True, floats, job, u, v, count, totals)
+    else:
+        add_run(Step.PRODUCT, False, floats, job, u, v, count, totals)
+
+
+cdef inline vec first_lane(double x) noexcept nogil:
+    return vselect(less(iota(), splat(1)), splat(x), splat(0))
 
 
 cdef class Pair(Job):
     cdef Rows U, V
     cdef Step step
+    cdef bint moved  # whether the shifts and scales apply
     cdef Py_ssize_t chunk_size
     cdef double shifts[2]
     cdef double scales[2]
@@ -72,13 +96,11 @@ cdef class Pair(Job):
         memset(self.sums[chunk], 0, 8 * N_SUMS)
         while start < end:
             count = min(<Py_ssize_t>RUN, end - start)
-            u, v = read_run(self.U, start, count, buffers[0]), read_run(self.V, start, count, buffers[1])
-            if self.step == Step.SQUARE:
-                add_run(Step.SQUARE, self, u, v, count, self.sums[chunk])
-            elif self.step == Step.ABSOLUTE:
-                add_run(Step.ABSOLUTE, self, u, v, count, self.sums[chunk])
+            if self.U.room(Word.FLOATS) or self.V.room(Word.FLOATS):
+                u, v = read_run(self.U, start, count, buffers[0]), read_run(self.V, start, count, buffers[1])
+                add_any_run(False, self, u, v, count, self.sums[chunk])
             else:
-                add_run(Step.PRODUCT, self, u, v, count, self.sums[chunk])
+                add_any_run(True, self, self.U.data + 4 * start, self.V.data + 4 * start, count, self.sums[chunk])
             start += count
 
     cdef const double* add_up(self, Step step) except NULL:
@@ -94,6 +116,7 @@ cdef class Pair(Job):
     cdef double one_less_cosine(self, bint centred) except -1:
         cdef const double* sums
         cdef double first
+        self.moved = centred
         if centred:  # about the first values, so that a constant vector is exactly zero
             self.shifts[0] = read_run(self.U, 0, 1, &first)[0]
             self.shifts[1] = read_run(self.V, 0, 1, &first)[0]
@@ -110,6 +133,7 @@ cdef class Pair(Job):
         cdef double distance = 1 - sums[<int>TERMS] * self.scales[0] * self.scales[1]
         if distance > 0.02:
             return min(distance, 2.0)
+        self.moved = True
         distance = self.add_up(Step.SQUARE)[0] / 2  # half the squared chord, which does not cancel
         return distance if distance > 1e-20 else NAN
 
@@ -119,24 +143,19 @@ cdef inline bint in_range(double total) noexcept:
     return 1e-270 < total < 1e300
 
 
-cdef inline bint fits_doubles(cnp.ndarray x):
-    """Whether any integers are within 2^53 of zero."""
-    cdef const uint64_t* values = <const uint64_t*>cnp.PyArray_DATA(x)
-    cdef uint64_t used = 0, offset = <uint64_t>(x.descr.kind == b"i") << 52
-    cdef Py_ssize_t k
-    if x.descr.kind != b"f" and cnp.PyArray_ITEMSIZE(x) == 8:
-        for k in range(cnp.PyArray_SIZE(x)):
-            used |= values[k] + offset
-    return used >> 53 == 0
+cdef inline Rows column_of(cnp.ndarray x):
+    return Rows(x.reshape(-1, 1), Form.PLAIN, None, x.descr.kind != b"f")  # floats show their range in the sums
 
 
 def summed(Step step, Form form, cnp.ndarray u not None, cnp.ndarray v not None):
     """The sum of squared or absolute differences; for unit vectors, half of it. NaN leaves the pair to the tile."""
-    if u.size != v.size or not u.size or not fits_doubles(u) or not fits_doubles(v):
+    if u.size != v.size or not u.size:
         return NAN
     cdef Pair job = Pair.__new__(Pair)
-    job.U, job.V = Rows(u.reshape(-1, 1), scan=False), Rows(v.reshape(-1, 1), scan=False)
-    job.chunk_size = RUN * max(16, ceil_div(job.U.n, RUN * MOST_CHUNKS))
+    job.U, job.V = column_of(u), column_of(v)
+    if job.U.greatest >= 2.0 ** 53 or job.V.greatest >= 2.0 ** 53:  # integers that doubles cannot hold
+        return NAN
+    job.chunk_size = RUN * max(6, ceil_div(job.U.n, RUN * MOST_CHUNKS))
     job.scales[0] = job.scales[1] = 1
     job.plan(0.5 * job.U.n)
     if form != Form.PLAIN:

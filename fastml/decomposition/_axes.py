@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._core.factor import factorise
+from fastml._core.factor import are_null, factorise
 from fastml._core.limits import require_memory
 from fastml._core.samples import Samples, SparseDeviations
 from fastml._core.scatter import measure_scatter, row_products
@@ -76,11 +76,15 @@ def _tall(samples: Samples, k: int | None, count: Count, single: bool) -> Axes:
     if not _trusted(squares[:varying], _TRUSTED_SINGLE if single else _TRUSTED_DOUBLE):
         if single:
             return _tall(samples, k, count, False)
-        root = factorise(scatter).root * shrink
-        order = np.argsort(-matrix.diagonal(), kind="stable")  # a graded matrix keeps its small singular values
-        _, singular, sorted_axes = np.linalg.svd(np.linalg.qr(root[:, order], mode="r"))
-        axes[:, order] = sorted_axes[: len(axes)]
-        squares = np.append(singular**2, np.zeros(len(matrix)))[: len(axes)]
+        rank = np.count_nonzero(squares > _TRUSTED_DOUBLE * squares[0])
+        if len(axes) == len(matrix) and matrix is scatter.matrix and are_null(scatter, axes[rank:].T):
+            varying = rank
+        else:
+            root = factorise(scatter).root * shrink
+            order = np.argsort(-matrix.diagonal(), kind="stable")  # a graded matrix keeps its small singular values
+            _, singular, sorted_axes = np.linalg.svd(np.linalg.qr(root[:, order], mode="r"))
+            axes[:, order] = sorted_axes[: len(axes)]
+            squares = np.append(singular**2, np.zeros(len(matrix)))[: len(axes)]
     squares[varying:] = 0
     return Axes(mean, axes, squares, float(matrix.trace()), unit)
 

@@ -27,6 +27,7 @@ from fastml.hierarchy._input import Points, Stored, condensed_form
 _WARD = Method.WARD  # the first of the methods on squared distances
 _TINY = MOST_POINTS
 _SMALL = 400  # up to here, the plain matrix is the quickest way for every method
+_CACHED = 1800  # points whose matrix stays in the cache
 _LARGE_MATRIX = 4e9  # bytes, beyond which longer lists of neighbours are worth their time
 _LONGEST_LIST = 300
 _INSTEAD = "Single, ward, centroid and median linkage from points need memory only in proportion to their number."
@@ -42,7 +43,7 @@ def build_tree(source: Points | Stored, method: Method | None) -> Array:
         as_nonnegative(source.distances, "y")
     if n <= _TINY:
         return small_linkage(source.tile(), method, _unit(source, method))
-    if n <= _SMALL or (method >= _WARD and isinstance(source, Stored)):
+    if n <= _most_for_matrix(source, method) or (method >= _WARD and isinstance(source, Stored)):
         unit = _unit(source, method)
         return _finish(LanceWilliams(_square(source), n, method, unit), method, unit)
     if method == Method.SINGLE:
@@ -50,6 +51,16 @@ def build_tree(source: Points | Stored, method: Method | None) -> Array:
     if method >= _WARD and isinstance(source, Points):
         return _by_centroids(source, method)
     return _by_members(source, method)
+
+
+def _most_for_matrix(source: Points | Stored, method: Method) -> int:
+    """The number of points up to which measuring every pair once beats searching."""
+    if method == Method.SINGLE:
+        return _SMALL
+    if method < _WARD or isinstance(source, Stored):
+        return _CACHED
+    d = source.rows.d  # at 8 d points, the matrix is 8 times their size
+    return max(_SMALL, min(50 * d, _CACHED), 8 * d)
 
 
 def _unit(source: Points | Stored, method: Method) -> float:
