@@ -39,12 +39,12 @@ def distances(metric: str, effort: float = 0.5, prepare: Any = lambda X: X, **op
     ]
 
 
-def two_vectors(name: str) -> Case:
+def two_vectors(name: str, prepare: Any = lambda X: X, *options: Any) -> Case:
     return Case(
         f"two vectors, {name}",
-        lambda f, X, y: f(f"distance.{name}")(*X),
+        lambda f, X, y: f(f"distance.{name}")(*X, *options),
         lambda n, d: 30 * n * d,
-        lambda X: (np.ravel(X), np.ravel(X)[::-1].copy()),
+        lambda X: (np.ravel(prepare(X)), np.ravel(prepare(X))[::-1].copy()),
     )
 
 
@@ -108,6 +108,27 @@ def within_radius(find: Find, X: Any, y: Array) -> Any:
     return find("neighbors.NearestNeighbors")(radius=radius).fit(X).radius_neighbors(X[:100])
 
 
+def in_chunks(find: Find, X: Any, y: Array) -> Any:
+    return list(find("metrics.pairwise_distances_chunked")(X, X[:3000], reduce_func=lambda D, top: D.max(axis=1)))
+
+
+def flat_clusters(X: Any) -> tuple[Array, Array]:
+    Z = use("fastml.hierarchy.ward")(X)
+    return Z, use("fastml.hierarchy.fcluster")(Z, 5, "maxclust")
+
+
+def places(X: Any) -> Array:
+    return np.sin(np.asarray(X)[:, [0, -1]])
+
+
+def mostly_zeros(X: Any) -> Any:
+    return use("scipy.sparse.csr_array")(np.where(np.asarray(X) >= np.quantile(X, 0.95, axis=0), X, 0))
+
+
+def sparse(case: Case) -> Case:
+    return case._replace(name=f"{case.name}, sparse", prepare=mostly_zeros)
+
+
 def above_median(X: Any) -> Array:
     return np.asarray(X) > np.median(X, axis=0)
 
@@ -117,15 +138,30 @@ def condensed(X: Any) -> Array:
 
 
 REAL = ("euclidean", "sqeuclidean", "seuclidean", "cityblock", "cosine", "correlation", "chebyshev", "hamming")
+BOOLEAN = ("jaccard", "dice", "yule", "rogerstanimoto", "russellrao", "sokalsneath")
 
 CASES = [
     *(case for metric in (*REAL, "canberra", "braycurtis") for case in distances(metric)),
-    *(case for metric in ("jaccard", "dice", "yule") for case in distances(metric, 0.5, above_median)),
+    *(case for metric in BOOLEAN for case in distances(metric, 0.5, above_median)),
     *distances("minkowski", 20, p=3),
     *distances("jensenshannon", 20, abs),
-    *map(two_vectors, ("euclidean", "cosine", "cityblock")),
+    *distances("mahalanobis", 100),
+    *(two_vectors(name) for name in (*REAL, "canberra", "braycurtis") if name != "seuclidean"),
+    *(two_vectors(name, above_median) for name in BOOLEAN),
+    two_vectors("minkowski", np.asarray, 3),
+    two_vectors("jensenshannon", abs),
     Case("squareform", lambda f, D, y: f("distance.squareform")(D), all_pairs(8, 20), condensed, 2),
+    Case(
+        "is_valid_dm",
+        lambda f, D, y: f("distance.is_valid_dm")(D),
+        all_pairs(8, 20),
+        lambda X: use("fastml.distance.cdist")(X, X),
+        2,
+    ),
     *(pairwise("pairwise_distances", metric) for metric in ("euclidean", "cosine", "manhattan")),
+    *(sparse(pairwise("pairwise_distances", metric)) for metric in ("euclidean", "cosine", "manhattan")),
+    pairwise("haversine_distances")._replace(prepare=places, cost=lambda n, d: n * min(n, 3000) * 50),
+    Case("pairwise_distances_chunked", in_chunks, pairwise("").cost, power=2),
     *map(pairwise, ("cosine_similarity", "linear_kernel", "rbf_kernel", "laplacian_kernel")),
     Case("paired_distances", lambda f, X, y: f("metrics.pairwise.paired_distances")(X[1:], X[:-1]), products),
     Case("argmin", lambda f, X, y: f("metrics.pairwise_distances_argmin")(X, X[:20]), lambda n, d: n * (100 + 3 * d)),
@@ -135,6 +171,12 @@ CASES = [
     of_tree("inconsistent", lambda n, d: 3000 * n),
     of_tree("leaves_list", lambda n, d: 3000 * n),
     of_tree("is_valid_linkage", lambda n, d: 3000 * n),
+    of_tree("is_monotonic", lambda n, d: 3000 * n),
+    of_tree("maxdists", lambda n, d: 3000 * n),
+    Case("leaders", lambda f, cut, y: f("hierarchy.leaders")(*cut), all_pairs(0.1, 100), flat_clusters),
+    Case(
+        "fclusterdata", lambda f, X, y: f("hierarchy.fclusterdata")(X, 1, metric="euclidean"), all_pairs(10, 4), power=2
+    ),
     of_tree("to_tree", lambda n, d: 20_000 * n),
     of_tree("dendrogram", lambda n, d: 300 * n * n, no_plot=True),
     of_tree("cophenet", all_pairs(5, 1000), power=2),
@@ -151,6 +193,7 @@ CASES = [
     estimator("neighbors.NearestNeighbors", search, "kneighbors", power=2),
     estimator("neighbors.NearestNeighbors", lambda n, d: 20 * search(n, d), "kneighbors", power=2, metric="cosine"),
     Case("radius_neighbors", within_radius, lambda n, d: n * (2000 + 100 * d)),
+    Case("kneighbors_graph", lambda f, X, y: f("neighbors.kneighbors_graph")(X, 5), all_pairs(1, 25), power=2),
     Case("KDTree", lambda f, X, y: f("neighbors.KDTree")(X).query(X[:300], 3), lambda n, d: 400 * n * d, power=2),
     estimator("neighbors.KNeighborsClassifier", search, classes=True, power=2),
     estimator("neighbors.KNeighborsRegressor", search, power=2, weights="distance"),
@@ -164,6 +207,9 @@ CASES = [
     ),
     estimator("linear_model.LinearRegression", lambda n, d: 4 * products(n, d)),
     estimator("linear_model.Ridge", products),
+    sparse(estimator("linear_model.Ridge", products)),
+    sparse(estimator("cluster.KMeans", lambda n, d: n * (600 + 40 * d), n_clusters=8, max_iter=30, random_state=0)),
+    sparse(estimator("neighbors.KNeighborsClassifier", lambda n, d: 10 * search(n, max(d, 4)), classes=True, power=2)),
     estimator("decomposition.PCA", products, "transform", n_components=1),
     estimator("decomposition.PCA", lambda n, d: 8 * products(n, d), "transform"),
     estimator("preprocessing.StandardScaler", lambda n, d: 15 * n * d, "transform"),

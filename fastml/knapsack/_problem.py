@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml._core.exact import Scaled, narrowed, product, read_capacity, read_numbers, read_weights, total
 from fastml._core.validation import Array, as_array, first_place
-from fastml.knapsack._exact import Scaled, narrowed, product, read_capacity, read_numbers, read_weights, total
 
 
 @dataclass(eq=False, slots=True)
