@@ -145,7 +145,7 @@ CASES = [
     *(case for metric in BOOLEAN for case in distances(metric, 0.5, above_median)),
     *distances("minkowski", 20, p=3),
     *distances("jensenshannon", 20, abs),
-    *distances("mahalanobis", 100),
+    *distances("mahalanobis", 100, lambda X: np.asarray(X)[:, : 1 + len(X) // 50]),  # few enough for a covariance
     *(two_vectors(name) for name in (*REAL, "canberra", "braycurtis") if name != "seuclidean"),
     *(two_vectors(name, above_median) for name in BOOLEAN),
     two_vectors("minkowski", np.asarray, 3),

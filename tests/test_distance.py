@@ -334,18 +334,35 @@ def test_argmin_paired_and_chunked(rng):
         pairwise.pairwise_distances([[1, 2]], [[1, np.nan]])
 
 
-@pytest.mark.parametrize("name", ["euclidean", "sqeuclidean", "cityblock", "cosine", "correlation"])
-@pytest.mark.parametrize("d", [1, 7, 513, 100_003])
+SUMMED = "euclidean sqeuclidean cityblock cosine correlation hamming canberra braycurtis minkowski jensenshannon"
+
+
+@pytest.mark.parametrize("name", SUMMED.split())
+@pytest.mark.parametrize("d", [1, 7, 1537, 100_003])
 @pytest.mark.parametrize(
     ("shift", "scale", "dtype"), [(0, 1, "d"), (0, 9, "f"), (1e9, 1, "d"), (0, 1e-150, "d"), (0, 1e12, "i8")]
 )
 def test_long_vectors_agree_with_cdist(name, d, shift, scale, dtype, rng):
     u, far = (rng.normal(size=(2, d)) * scale + shift).astype(dtype)
+    if name == "jensenshannon":
+        u, far = np.abs([u, far])
+    options = {"minkowski": {"p": 2.7}, "jensenshannon": {"base": 2}}.get(name, {})
     for v in (far, (u + (far - shift) / 1000).astype(dtype), u):
         with threads(1):
-            alone = getattr(distance, name)(u, v)
-        assert_allclose(alone, distance.cdist([u], [v], name)[0, 0], rtol=1e-6 if shift else 1e-10)
-        assert_array_equal(getattr(distance, name)(u, v), alone)
+            alone = getattr(distance, name)(u, v, **options)
+        assert_allclose(alone, distance.cdist([u], [v], name, **options)[0, 0], rtol=1e-6 if shift else 1e-10)
+        assert_array_equal(getattr(distance, name)(u, v, **options), alone)
+
+
+@pytest.mark.parametrize("name", SUMMED.split())
+@pytest.mark.parametrize("odd", [np.nan, np.inf, -1, 0, 1e-320, 1e200])
+@pytest.mark.parametrize("place", [0, 30])
+def test_two_vectors_treat_odd_values_as_cdist_does(name, odd, place, rng):
+    u, v = rng.random((2, 31))
+    u[place], options = odd, {"p": 2.7} if name == "minkowski" else {}
+    for v[place] in (0.5, 0, odd):
+        expected = distance.cdist([u], [v], name, **options)[0, 0]
+        assert_allclose(getattr(distance, name)(u, v, **options), expected, rtol=1e-12, atol=1e-300)
 
 
 def test_the_edges_of_the_range():

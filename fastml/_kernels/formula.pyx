@@ -5,7 +5,7 @@ its own pair's terms in feature order, so a pair's key does not depend on where 
 """
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, M_LN2, NAN
+from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int32_t, int64_t
 
 from fastml._kernels.narrow cimport PANEL, STRIPE, add32, byte_gaps, load_floats, load_int32s, splat32, subtract32
@@ -33,6 +33,7 @@ from fastml._kernels.simd cimport (
     vselect,
     vsqrt,
 )
+from fastml._kernels.terms cimport term_of
 from fastml._kernels.vmath cimport count_ones, small_to_double, vexp2, vlog2
 
 cnp.import_array()
@@ -135,19 +136,6 @@ cdef inline inlined stripes(
         first = last
 
 
-cdef inline vec divergence(vec x, vec y) noexcept nogil:
-    """x ln(x / m) + y ln(y / m) with m = (x + y) / 2. Near x = y the logs cancel, so a series takes over."""
-    x, y = vmin(x, y), vmax(y, x)  # so that rounding is symmetric; a NaN ends up in one or the other
-    cdef vec m = 0.5 * (x + y), t = 0.5 * (x - y) / m, square = t * t, series = splat(0)
-    cdef vec logs = (vlog2(x / m) * x + vlog2(y / m) * y) * M_LN2
-    cdef int i
-    for i in range(11):
-        series = (series + 1.0 / ((11 - i) * (21 - 2 * i))) * square
-    logs = vselect(less(square, splat(0.04)), m * series, logs)
-    logs = vselect(less(x, splat(0)), splat(INFINITY), logs)
-    return vselect(equal(vabs(x) + vabs(y), splat(0)), splat(0), logs)
-
-
 cdef struct Stripe:  # up to STRIPE rows against a panel. Its cells are each row's PANEL vectors in turn.
     const Recipe* recipe
     const char** rows
@@ -156,24 +144,6 @@ cdef struct Stripe:  # up to STRIPE rows against a panel. Its cells are each row
     Py_ssize_t pitch
     vec unit[24]  # rescales each pair
     vec offset[24]  # for POWER, the logs of the largest differences so rescaled
-
-
-cdef inline vec term_of(Step step, bint integers, vec x, vec y, vec gap) noexcept nogil:
-    if step == SQUARE:
-        return gap * gap
-    if step == ABSOLUTE:
-        return vabs(gap)
-    if step == PRODUCT:
-        return x * y
-    if step == UNEQUAL:
-        return vselect(equal(gap, splat(0)) if integers else equal(x, y), splat(0), splat(1))
-    if step == CANBERRA:
-        return vselect(equal(gap, splat(0)), splat(0), vabs(gap) / (vabs(x) + vabs(y)))
-    if step == BRAY_CURTIS:
-        return vabs(x + y)
-    if step == GOWER or step == PRESENT:
-        return vselect(equal(gap, gap), vmin(vabs(gap), splat(1)) if step == GOWER else splat(1), splat(0))
-    return divergence(x, y)
 
 
 cdef inline inlined sweep_rows(

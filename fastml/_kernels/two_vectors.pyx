@@ -1,14 +1,16 @@
-"""The commonest distances between two vectors. The tile gives a pair one lane; here the features fill the lanes."""
+"""Sums over two vectors. The tile gives a pair one lane; here the features fill the lanes."""
 
 cimport numpy as cnp
-from libc.math cimport NAN, sqrt
+from libc.math cimport NAN, pow, sqrt
 from libc.string cimport memset
 
-from fastml._kernels.formula cimport Step, accumulate
+from fastml._kernels.formula cimport Formula, Recipe, Step, accumulate, distance_of
 from fastml._kernels.narrow cimport load_either, value_of
 from fastml._kernels.pool cimport Job, Task, ceil_div
 from fastml._kernels.rows cimport Form, Rows, Word, read_run
-from fastml._kernels.simd cimport LANES, inlined, iota, lane_sum, less, splat, vec, vselect
+from fastml._kernels.simd cimport LANES, equal, inlined, iota, lane_sum, less, splat, vabs, vec, vselect
+from fastml._kernels.terms cimport term_of
+from fastml._kernels.vmath cimport vexp2, vlog2
 
 cnp.import_array()
 
@@ -16,8 +18,9 @@ cdef enum:
     RUN = 1536  # features converted at once
     MOST_CHUNKS = 64
 
-cdef enum:  # the sums over x = (u - shift) scale, and y likewise from v. Only products have more than the first.
+cdef enum:  # the sums over x = (u - shift) scale, and y likewise from v. Only products have them all.
     TERMS
+    SIZES  # a divisor, or what shows that nothing overflowed
     X_SQUARES
     Y_SQUARES
     X_TOTAL
@@ -28,25 +31,36 @@ cdef enum:  # the sums over x = (u - shift) scale, and y likewise from v. Only p
 cdef inline inlined add_terms(
     Step step, bint moved, const vec* frame, vec x, vec y, vec used, vec* sums
 ) noexcept nogil:
-    """`frame` is both shifts, then both scales. In a lane that is not `used`, x and y are 0 and stay so."""
+    """`frame` is both shifts, both scales and the power. In a lane that is not `used`, x and y are 0 and stay so."""
     if moved:
         x, y = (x - frame[0] * used) * frame[2], (y - frame[1] * used) * frame[3]
-    accumulate(step, x, y, sums + TERMS)
+    if step <= Step.PRODUCT:
+        accumulate(step, x, y, sums + TERMS)
+    elif step == Step.POWER:
+        sums[0] = sums[0] + vselect(equal(x, y), splat(0), vexp2(frame[4] * vlog2(vabs(x - y))))
+    else:
+        sums[0] = sums[0] + term_of(Step.ABSOLUTE if step == Step.BRAY_CURTIS else step, False, x, y, x - y)
     if step == Step.PRODUCT:
         accumulate(step, x, x, sums + X_SQUARES)
         accumulate(step, y, y, sums + Y_SQUARES)
         if moved:
             sums[<int>X_TOTAL], sums[<int>Y_TOTAL] = sums[<int>X_TOTAL] + x, sums[<int>Y_TOTAL] + y
+    elif step == Step.POWER or step == Step.BRAY_CURTIS:
+        accumulate(Step.ABSOLUTE, x, y if step == Step.POWER else -y, sums + SIZES)
+    elif step == Step.CANBERRA:
+        accumulate(Step.ABSOLUTE, vabs(x), -vabs(y), sums + SIZES)
 
 
 cdef inline inlined add_run(
     Step step, bint moved, bint floats, Pair job, const void* u, const void* v, Py_ssize_t count, double* totals
 ) noexcept nogil:
-    cdef vec sums[3][5]
-    cdef vec[4] frame = [splat(job.shifts[0]), splat(job.shifts[1]), splat(job.scales[0]), splat(job.scales[1])]
+    cdef vec sums[3][N_SUMS]
+    cdef vec[5] frame = [
+        splat(job.shifts[0]), splat(job.shifts[1]), splat(job.scales[0]), splat(job.scales[1]), splat(job.p)
+    ]
     cdef vec x, y
     cdef Py_ssize_t k = 0
-    cdef int i, n_chains = 2 if moved else 3
+    cdef int i, n_chains = 1 if step == Step.JENSEN_SHANNON else 2 if moved else 3
     for i in range(N_SUMS):
         sums[0][i] = sums[1][i] = sums[2][i] = splat(0)
     while k + n_chains * LANES <= count:
@@ -56,7 +70,7 @@ cdef inline inlined add_run(
     for k in range(k, count):
         x, y = first_lane(value_of(floats, u, k)), first_lane(value_of(floats, v, k))
         add_terms(step, moved, frame, x, y, first_lane(1), sums[0])
-    for i in range(N_SUMS if step == Step.PRODUCT else 1):
+    for i in range(N_SUMS if step == Step.PRODUCT else 2):
         totals[i] += lane_sum(sums[0][i] + sums[1][i] + sums[2][i])
 
 
@@ -69,6 +83,16 @@ cdef inline inlined add_any_run(
         add_run(Step.SQUARE, True, floats, job, u, v, count, totals)
     elif job.step == Step.SQUARE:
         add_run(Step.SQUARE, False, floats, job, u, v, count, totals)
+    elif job.step == Step.POWER:
+        add_run(Step.POWER, False, floats, job, u, v, count, totals)
+    elif job.step == Step.UNEQUAL:
+        add_run(Step.UNEQUAL, False, floats, job, u, v, count, totals)
+    elif job.step == Step.CANBERRA:
+        add_run(Step.CANBERRA, False, floats, job, u, v, count, totals)
+    elif job.step == Step.BRAY_CURTIS:
+        add_run(Step.BRAY_CURTIS, False, floats, job, u, v, count, totals)
+    elif job.step == Step.JENSEN_SHANNON:
+        add_run(Step.JENSEN_SHANNON, True, floats, job, u, v, count, totals)
     elif job.moved:
         add_run(Step.PRODUCT, True, floats, job, u, v, count, totals)
     else:
@@ -86,6 +110,7 @@ cdef class Pair(Job):
     cdef Py_ssize_t chunk_size
     cdef double shifts[2]
     cdef double scales[2]
+    cdef double p
     cdef double sums[MOST_CHUNKS][8]
 
     cdef void add_chunk(self, Py_ssize_t chunk, int worker) noexcept nogil:
@@ -137,6 +162,27 @@ cdef class Pair(Job):
         distance = self.add_up(Step.SQUARE)[0] / 2  # half the squared chord, which does not cancel
         return distance if distance > 1e-20 else NAN
 
+    cdef double divergence(self) except? -1:
+        self.moved = True
+        cdef const double* sums = self.add_up(Step.PRODUCT)
+        if not (in_range(sums[<int>X_TOTAL]) and in_range(sums[<int>Y_TOTAL])):
+            return NAN
+        self.scales[0], self.scales[1] = 1 / sums[<int>X_TOTAL], 1 / sums[<int>Y_TOTAL]
+        return self.add_up(Step.JENSEN_SHANNON)[0] / 2
+
+    cdef double plain_key(self, Recipe recipe) except? -1:
+        cdef const double* sums = self.add_up(recipe.step)
+        cdef double terms = sums[<int>TERMS], sizes = sums[<int>SIZES]
+        if recipe.step == Step.ABSOLUTE:
+            return terms
+        if recipe.step == Step.UNEQUAL:
+            return terms / recipe.total
+        if not in_range(terms) or recipe.step != Step.SQUARE and not in_range(sizes):
+            return NAN
+        if recipe.step == Step.POWER:
+            return pow(terms, 1 / recipe.p)
+        return terms / sizes if recipe.step == Step.BRAY_CURTIS else terms
+
 
 cdef inline bint in_range(double total) noexcept:
     """Whether no term overflowed, and none that matters vanished."""
@@ -147,18 +193,21 @@ cdef inline Rows column_of(cnp.ndarray x):
     return Rows(x.reshape(-1, 1), Form.PLAIN, None, x.descr.kind != b"f")  # floats show their range in the sums
 
 
-def summed(Step step, Form form, cnp.ndarray u not None, cnp.ndarray v not None):
-    """The sum of squared or absolute differences; for unit vectors, half of it. NaN leaves the pair to the tile."""
-    if u.size != v.size or not u.size:
+def summed(Formula formula not None, Form form, cnp.ndarray u not None, cnp.ndarray v not None):
+    """The distance by an unweighted formula. NaN leaves the pair to the tile."""
+    cdef Recipe recipe = formula.recipe
+    cdef Step step = recipe.step
+    if u.size != v.size or not u.size or recipe.weights or step == Step.POWER and not 1 <= recipe.p <= 16:
+        return NAN
+    if step > Step.JENSEN_SHANNON or step in (Step.PRODUCT, Step.LARGEST, Step.ANY_UNEQUAL):
         return NAN
     cdef Pair job = Pair.__new__(Pair)
     job.U, job.V = column_of(u), column_of(v)
     if job.U.greatest >= 2.0 ** 53 or job.V.greatest >= 2.0 ** 53:  # integers that doubles cannot hold
         return NAN
     job.chunk_size = RUN * max(6, ceil_div(job.U.n, RUN * MOST_CHUNKS))
-    job.scales[0] = job.scales[1] = 1
-    job.plan(0.5 * job.U.n)
-    if form != Form.PLAIN:
+    job.scales[0], job.scales[1], job.p = 1, 1, recipe.p
+    job.plan((5 if step == Step.POWER or step == Step.JENSEN_SHANNON else 0.5) * job.U.n)
+    if form == Form.UNIT or form == Form.CENTRED_UNIT:
         return job.one_less_cosine(form == Form.CENTRED_UNIT)
-    cdef double total = job.add_up(step)[0]
-    return total if step == Step.ABSOLUTE or in_range(total) else NAN
+    return distance_of(recipe.finish, job.divergence() / recipe.total if form == Form.SHARES else job.plain_key(recipe))

@@ -6,25 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml._core.metric import bind
+from fastml._core.metric import Metric, bind
 from fastml._core.validation import Array, as_array
-from fastml._kernels.formula import Step
 from fastml._kernels.pairwise import paired_distances
-from fastml._kernels.rows import Form
 from fastml._kernels.tile import PointTile
 from fastml._kernels.two_vectors import summed
 
-_SUMMED = {
-    "cityblock": (Step.ABSOLUTE, Form.PLAIN),
-    "correlation": (Step.SQUARE, Form.CENTRED_UNIT),
-    "cosine": (Step.SQUARE, Form.UNIT),
-    "euclidean": (Step.SQUARE, Form.PLAIN),
-    "sqeuclidean": (Step.SQUARE, Form.PLAIN),
-}
 
-
-def _paired(name: str, U: Array, V: Array, arguments: dict[str, Any]) -> Array:
-    metric = bind(name, arguments, U, V)
+def _paired(metric: Metric, U: Array, V: Array) -> Array:
     return paired_distances(PointTile(metric.formula, metric.rows(U, "u"), metric.rows(V, "v")))
 
 
@@ -34,9 +23,11 @@ def _between(name: str, u: ArrayLike, v: ArrayLike, w: ArrayLike | None = None, 
         raise ValueError(f"u and v must be 1-D vectors of one length; got shapes {x.shape} and {y.shape}.")
     if w is not None:
         arguments["w"] = w
-    elif name in _SUMMED and not math.isnan(total := summed(*_SUMMED[name], x, y)):
-        return np.float64(math.sqrt(total) if name == "euclidean" else total)
-    return _paired(name, x[None], y[None], arguments)[0]
+    metric = bind(name, arguments, U := x[None], V := y[None])
+    as_given = w is None and (metric.prepare is None or name == "correlation")  # which prepares only huge integers
+    if as_given and not math.isnan(distance := summed(metric.formula, metric.form, x, y)):
+        return np.float64(distance)
+    return _paired(metric, U, V)[0]
 
 
 def _as_numbers(u: ArrayLike, v: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
@@ -116,9 +107,12 @@ def jensenshannon(
     p: ArrayLike, q: ArrayLike, base: float | None = None, *, axis: int = 0, keepdims: bool = False
 ) -> Any:
     """The root of the Jensen-Shannon divergence between distributions along `axis`, each scaled to sum to 1."""
-    P, Q = (np.moveaxis(array, axis, -1) for array in np.broadcast_arrays(as_array(p, "p"), as_array(q, "q")))
+    P, Q, arguments = as_array(p, "p"), as_array(q, "q"), {} if base is None else {"base": base}
+    if P.ndim == 1 and P.shape == Q.shape and axis in (0, -1) and not keepdims:
+        return _between("jensenshannon", P, Q, None, **arguments)
+    P, Q = (np.moveaxis(array, axis, -1) for array in np.broadcast_arrays(P, Q))
     U, V = (np.array(array.reshape(-1, array.shape[-1]), order="C") for array in (P, Q))
-    distances = _paired("jensenshannon", U, V, {"base": base}).reshape(P.shape[:-1])
+    distances = _paired(bind("jensenshannon", arguments, U, V), U, V).reshape(P.shape[:-1])
     return np.expand_dims(distances, axis) if keepdims else distances[()]
 
 
