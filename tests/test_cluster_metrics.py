@@ -9,7 +9,7 @@ from fastml import metrics, threads
 from fastml.distance import pdist, squareform
 
 
-@pytest.mark.parametrize(("n", "d", "k"), [(5, 1, 2), (1300, 3, 2), (1100, 20, 700)])
+@pytest.mark.parametrize(("n", "d", "k"), [(5, 1, 2), (1300, 3, 2), (1100, 20, 700), (700, 120, 5)])
 @pytest.mark.parametrize("kind", ["normal", "bytes"])
 def test_scores_match_scikit_learn(n, d, k, kind, rng):
     X, labels = sample(kind, n, d), rng.permutation(n) % k * 3 - 1

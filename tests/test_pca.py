@@ -13,7 +13,7 @@ containers = pytest.mark.parametrize("container", [np.asarray, sparse.csr_array]
 
 
 @containers
-@pytest.mark.parametrize(("n", "d"), [(200, 5), (500, 67), (30, 90)])
+@pytest.mark.parametrize(("n", "d"), [(200, 5), (500, 67), (400, 250), (30, 90)])
 @pytest.mark.parametrize(("wanted", "whiten"), [(1, False), (3, True), (0.8, False)])
 def test_against_scikit_learn(n, d, wanted, whiten, container, rng):
     X = rng.normal(2, size=(n, d)) * (rng.random((n, d)) < rng.random(d))

@@ -15,6 +15,7 @@ from fastml._kernels.pairwise import Layout, store_distances
 from fastml._kernels.rows import Rows
 from fastml._kernels.square import Square
 
+MATRIX_POINTS_A_FEATURE = 8  # up to which the matrix of distances is small, at 8 times the points in float64
 _FLOAT64 = np.dtype(np.float64)
 _MATRIX, _TRANSPOSED, _CONDENSED, _MIRRORED = Layout
 

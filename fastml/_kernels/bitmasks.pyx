@@ -10,6 +10,7 @@ cnp.import_array()
 
 cdef extern from * nogil:
     int lowest_bit "__builtin_ctzll"(uint64_t bits)
+    int count_bits "__builtin_popcountll"(uint64_t bits)
 
 cdef enum:
     TABLE_BITS = 10
@@ -111,27 +112,30 @@ def fill_fitting(cnp.ndarray weights, int64_t capacity, uint64_t members, cnp.nd
     return count, members
 
 
+cdef inline uint64_t pack_eight(const uint8_t* flags, Py_ssize_t count) noexcept:
+    cdef uint64_t eight = 0, low = 0x7F7F7F7F7F7F7F7FULL
+    memcpy(&eight, flags, count)
+    eight = (((eight & low) + low) | eight) & ~low  # the top bit of each nonzero byte
+    return eight * 0x0002040810204081ULL >> 56  # the product's top byte gathers the eight
+
+
 def packed_rows(cnp.ndarray present not None):
     """A C-ordered boolean matrix as rows of float64 words: 64 features to each, then the number that are true."""
-    cdef Py_ssize_t n = present.shape[0], d = present.shape[1], i, k, count
-    cdef cnp.npy_intp[2] shape = [n, (d + 63) // 64 + 1]
+    cdef Py_ssize_t n = present.shape[0], d = present.shape[1], n_words = (d + 63) // 64, _, k, count
+    cdef cnp.npy_intp[2] shape = [n, n_words + 1]
     cdef cnp.ndarray words = cnp.PyArray_ZEROS(2, shape, cnp.NPY_FLOAT64, 0)
     cdef const uint8_t* row = <const uint8_t*>cnp.PyArray_DATA(present)
     cdef uint8_t* out = <uint8_t*>cnp.PyArray_DATA(words)
-    cdef uint64_t eight, low = 0x7F7F7F7F7F7F7F7FULL
-    for i in range(n):
+    for _ in range(n):
+        for k in range(d // 8):
+            out[k] = pack_eight(row + 8 * k, 8)
+        if d % 8:
+            out[d // 8] = pack_eight(row + d - d % 8, d % 8)
         count = 0
-        for k in range((d + 7) // 8):
-            eight = 0
-            if 8 * k + 8 <= d:
-                memcpy(&eight, row + i * d + 8 * k, 8)
-            else:
-                memcpy(&eight, row + i * d + 8 * k, d % 8)
-            eight = ((((eight & low) + low) | eight) & ~low) >> 7  # any nonzero byte is 1
-            out[k] = eight * 0x0102040810204080ULL >> 56  # the product's top byte gathers the eight bits
-            count += eight * 0x0101010101010101ULL >> 56
-        (<double*>out)[shape[1] - 1] = count
-        out += 8 * shape[1]
+        for k in range(n_words):
+            count += count_bits((<uint64_t*>out)[k])
+        (<double*>out)[n_words] = count
+        row, out = row + d, out + 8 * (n_words + 1)
     return words
 
 

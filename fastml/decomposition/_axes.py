@@ -42,8 +42,8 @@ def principal_axes(samples: Samples, k: int | None, count: Count) -> Axes:
     return _tall(samples, k, count, isinstance(samples.X, np.ndarray) and samples.X.dtype == np.float32 and k != d)
 
 
-def _worth_iterating(size: int, k: int) -> bool:
-    return size > max(_FEW, basis_size(k, k) + k)
+def _worth_iterating(size: int, k: int, few: int = _FEW) -> bool:
+    return size > max(few, basis_size(k, k) + k)
 
 
 def shares_of(squares: Array, total: float) -> Array:
@@ -53,7 +53,7 @@ def shares_of(squares: Array, total: float) -> Array:
 
 def _spectrum(matrix: Array, k: int | None, count: Count) -> tuple[Array, Array]:
     """The kept eigenvalues, falling, and their vectors as rows."""
-    if k and _worth_iterating(len(matrix), k):
+    if k and _worth_iterating(len(matrix), k, min(_FEW, 180 + 16 * k)):  # a product costs little once it is formed
         return top_eigenvectors(lambda rows: rows @ matrix, len(matrix), k)
     values, vectors = np.linalg.eigh(matrix)
     values = np.maximum(values[::-1], 0)

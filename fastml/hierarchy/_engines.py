@@ -4,7 +4,7 @@ import numpy as np
 
 from fastml._core.index import Index, finder_among, tree_pays
 from fastml._core.limits import memory_size, require_memory, require_time
-from fastml._core.matrices import as_nonnegative, fill_matrix
+from fastml._core.matrices import MATRIX_POINTS_A_FEATURE, as_nonnegative, fill_matrix
 from fastml._core.metric import SQUARED_EUCLIDEAN
 from fastml._core.scaling import common_unit, near_origin
 from fastml._core.validation import Array
@@ -59,8 +59,8 @@ def _most_for_matrix(source: Points | Stored, method: Method) -> int:
         return _SMALL
     if method < _WARD or isinstance(source, Stored):
         return _CACHED
-    d = source.rows.d  # at 8 d points, the matrix is 8 times their size
-    return max(_SMALL, min(50 * d, _CACHED), 8 * d)
+    d = source.rows.d
+    return max(_SMALL, min(50 * d, _CACHED), MATRIX_POINTS_A_FEATURE * d)
 
 
 def _unit(source: Points | Stored, method: Method) -> float:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from fastml._core.estimator import as_random_state, as_sample_weight
 from fastml._core.index import exact_tile
 from fastml._core.matrices import (
+    MATRIX_POINTS_A_FEATURE,
     allocate,
     as_nonnegative,
     call_condensed,
@@ -22,7 +23,7 @@ from fastml._core.sparse import Matrix, as_any_matrix
 from fastml._core.targets import as_labels, encode_labels
 from fastml._core.threads import jobs
 from fastml._core.validation import Array, as_integer, as_matrix, require_finite
-from fastml._kernels.pairwise import paired_distances
+from fastml._kernels.pairwise import Layout, paired_distances, store_distances
 from fastml._kernels.rows import Rows
 from fastml._kernels.silhouette import mean_distances
 from fastml._kernels.stored import StoredTile
@@ -56,7 +57,11 @@ def _tile_among(X: Matrix, metric: Any, arguments: dict[str, Any]) -> Tile:
         return StoredTile(D, n, n, False)
     bound = bind_pair(metric, arguments, X, X, zero_rows=True)
     rows = bound.rankable_rows(X, "X")
-    return exact_tile(bound.formula, rows, rows, X.dtype == np.float32)
+    tile = exact_tile(bound.formula, rows, rows, X.dtype == np.float32)
+    if type(tile) is not PointTile or tile.cost < 2 or n > MATRIX_POINTS_A_FEATURE * rows.d:
+        return tile
+    store_distances(tile, D := allocate((n, n)), Layout.MIRRORED)  # so that each pair is measured once
+    return StoredTile(D, n, n, False)
 
 
 def silhouette_samples(
