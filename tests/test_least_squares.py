@@ -66,6 +66,14 @@ def test_a_slight_penalty_on_dependent_columns_matches_exact_arithmetic(alpha, c
     assert_allclose([model.intercept_, *model.coef_], exact, rtol=1e-10)
 
 
+@pytest.mark.parametrize("alpha", [0, 1e-9, 1e-6])
+@pytest.mark.parametrize("shift", [1e7, 1e9])
+def test_close_columns_far_from_zero_match_exact_arithmetic(alpha, shift, rng):
+    X = rng.normal(size=(40, 3)) @ [[1, 1, 0], [0, 1e-6 if alpha else 1e-5, 0], [0, 0, 1]]
+    X, y = X + shift, X @ [1, 2, 3] + rng.normal(size=40)
+    assert_allclose(Ridge(alpha).fit(X, y).coef_, exact_fit(X, y, alpha)[1:], rtol=1e-10)
+
+
 @containers
 def test_a_small_column_is_not_dropped(container):
     X = np.array([[1e7, 2e7, 3e7, 4e7, 5e7], [0, 1, 1, 0, 1]]).T

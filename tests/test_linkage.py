@@ -267,6 +267,15 @@ def test_estimator_matches_scikit_learn(method):
     assert_same_tree(stored.linkage_matrix_, linkage(X, method))
 
 
+@pytest.mark.parametrize("method", ["ward", "centroid"])
+@pytest.mark.parametrize("n", [30, 450, 2000])
+@pytest.mark.parametrize(("scale", "constant"), [(1e-200, 1), (1, 1e200)])
+def test_a_constant_column_changes_nothing(method, n, scale, constant):
+    X = sample("normal", n, 12)
+    Z = linkage(np.column_stack([X * scale, np.full(n, constant)]), method)
+    assert_same_tree(Z / [1, 1, scale, 1], linkage(X, method))
+
+
 def test_subnormal_points():
     assert_allclose(linkage(column(0, 12, 1, 5) * 1e-310, "ward")[:, 2] / 1e-310, [1, 27**0.5, 150**0.5])
 

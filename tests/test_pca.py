@@ -96,6 +96,14 @@ def test_iteration_finds_every_copy_of_a_variance():
     assert_allclose(PCA(8).fit(X).explained_variance_, np.linalg.eigvalsh(np.cov(X.toarray().T))[:-9:-1])
 
 
+@pytest.mark.parametrize(("container", "d"), [(np.asarray, 230), (sparse.csr_array, 520)])
+def test_close_variances_that_stall_the_iteration(container, d, rng):
+    noise = rng.normal(size=(d + 20, d))
+    singular = 1 - (np.arange(d) / d) ** 4
+    X = np.linalg.qr(noise - noise.mean(axis=0))[0] * singular
+    assert_allclose(PCA(1).fit(container(X)).singular_values_, [1], rtol=1e-12)
+
+
 def test_no_components():
     model = PCA(0).fit([[0, 1], [2, 5]])
     assert_array_equal(model.inverse_transform(model.transform([[7, 7]])), [[1, 3]])

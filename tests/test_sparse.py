@@ -140,3 +140,9 @@ def test_a_damaged_matrix_is_refused():
     X.indices[3] = 10**6
     with pytest.raises(ValueError, match="damaged"):
         pairwise_distances(X)
+
+
+@pytest.mark.parametrize(("metric", "huge"), [("sqeuclidean", 7e153), ("cityblock", 6e307)])
+def test_norms_may_overflow_where_distances_do_not(metric, huge):
+    X = sp.csr_array([[huge, huge, 0], [huge, huge, 1]])
+    assert_array_equal(pairwise_distances(X, X.copy(), metric), [[0, 1], [1, 0]])

@@ -15,7 +15,6 @@ from fastml._kernels.pairwise import Layout, store_distances
 from fastml._kernels.rows import Rows
 from fastml._kernels.square import Square
 
-MATRIX_POINTS_A_FEATURE = 8  # up to which the matrix of distances is small, at 8 times the points in float64
 _FLOAT64 = np.dtype(np.float64)
 _MATRIX, _TRANSPOSED, _CONDENSED, _MIRRORED = Layout
 
@@ -29,6 +28,11 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any] = _FLOAT64) -> Array:
             "Use fastml.neighbors for the nearest points, or metrics.pairwise_distances_chunked to go by blocks.",
         )
     return np.empty(shape, dtype)
+
+
+def most_points_to_store(d: int) -> int:
+    """Up to so many points of d features, a job that could do without the matrix may keep it, in 128 MB at most."""
+    return min(8 * d, 4000)
 
 
 def fill_matrix(metric: Metric, X: Rows, Y: Rows, out: Array, gamma: float = math.nan) -> Array:

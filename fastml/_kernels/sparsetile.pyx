@@ -15,10 +15,11 @@ from fastml._kernels.pool cimport round_up
 from fastml._kernels.rows cimport pick
 from fastml._kernels.simd cimport (
     LANES,
-    at_most,
     bits,
+    equal,
     inlined,
     lane,
+    less,
     load,
     lowest_bit,
     mul_add,
@@ -217,7 +218,7 @@ cdef class SparseTile(PointTile):
         cdef Py_ssize_t c, v, r, column
         cdef double* line
         cdef vec sizes, keys
-        cdef unsigned doubtful
+        cdef unsigned sound, doubtful
         desk.columns = Selection(index, start, count)
         for c in range(count):
             line, column = lexicon.keys + c * (lexicon.height + LANES), pick(index, start + c)
@@ -231,7 +232,8 @@ cdef class SparseTile(PointTile):
                 sizes = load(lexicon.sizes + v * LANES) + self.y.sizes[2 * column + self.norm]
                 keys = sizes - 2.0 * load(line + v * LANES)
                 store(line + v * LANES, keys)
-                doubtful = ~(0 if self.careful else bits(at_most(sizes * CANCELLING, keys))) & ((1 << LANES) - 1)
+                sound = 0 if self.careful else bits(less(sizes * CANCELLING, keys) | equal(sizes, splat(0)))
+                doubtful = ~sound & ((1 << LANES) - 1)
                 while doubtful:
                     r = v * LANES + lowest_bit(doubtful)
                     doubtful &= doubtful - 1
@@ -269,5 +271,5 @@ cdef class SparseTile(PointTile):
             if self.recipe.step != Step.PRODUCT:
                 sizes = self.x.sizes[2 * rows[j] + self.norm] + self.y.sizes[2 * columns[j] + self.norm]
                 keys[j] = sizes - 2 * keys[j]
-                if self.careful or not sizes * CANCELLING <= keys[j]:
+                if self.careful or not sizes * CANCELLING < keys[j]:
                     keys[j] = self.in_full(rows[j], columns[j])

@@ -1,6 +1,7 @@
 """The principal axes of tall, wide and large sparse data."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,8 @@ def principal_axes(samples: Samples, k: int | None, count: Count) -> Axes:
     """`k` is the number to keep, if it is known before the variances are."""
     (n, d), sparse = samples.X.shape, isinstance(samples.X, Csr)
     if sparse and k and _worth_iterating(min(n, d), k):
-        return _iterated(samples.in_safe_units(alike=True), k)
+        with suppress(np.linalg.LinAlgError):
+            return _iterated(samples.in_safe_units(alike=True), k)
     if n < d:
         return (_wide_sparse if sparse else _wide)(samples.in_safe_units(alike=True), k, count)
     return _tall(samples, k, count, isinstance(samples.X, np.ndarray) and samples.X.dtype == np.float32 and k != d)
@@ -54,7 +56,8 @@ def shares_of(squares: Array, total: float) -> Array:
 def _spectrum(matrix: Array, k: int | None, count: Count) -> tuple[Array, Array]:
     """The kept eigenvalues, falling, and their vectors as rows."""
     if k and _worth_iterating(len(matrix), k, min(_FEW, 180 + 16 * k)):  # a product costs little once it is formed
-        return top_eigenvectors(lambda rows: rows @ matrix, len(matrix), k)
+        with suppress(np.linalg.LinAlgError):  # it may spend about as long as finding them all takes
+            return top_eigenvectors(lambda rows: rows @ matrix, len(matrix), k, len(matrix) // 25)
     values, vectors = np.linalg.eigh(matrix)
     values = np.maximum(values[::-1], 0)
     k = count(shares_of(values, values.sum()))
@@ -136,8 +139,9 @@ def _wide_sparse(samples: Samples, k: int | None, count: Count) -> Axes:
 def _iterated(samples: Samples, k: int) -> Axes:
     (n, d), Z = samples.X.shape, SparseDeviations(samples)
     require_memory(16.0 * basis_size(k) * min(n, d), f"The search for {k:,} components", "Lower n_components.")
+    restarts = min(n // 10, d // 10, 1000)  # after which the Gram matrix is the better hope
     if n < d:
-        _, scores = top_eigenvectors(lambda rows: Z.times(Z.transposed_times(rows.T)).T, n, k)
+        _, scores = top_eigenvectors(lambda rows: Z.times(Z.transposed_times(rows.T)).T, n, k, restarts)
         return _from_scores(samples, Z, scores)
-    squares, axes = top_eigenvectors(lambda rows: Z.transposed_times(Z.times(rows.T)).T, d, k)
+    squares, axes = top_eigenvectors(lambda rows: Z.transposed_times(Z.times(rows.T)).T, d, k, restarts)
     return _sparse_axes(samples, Z, axes, squares)

@@ -9,7 +9,6 @@ from fastml._core.validation import Array
 Operator = Callable[[Array], Array]  # from rows to their images
 
 _TOLERANCE = 1e-11  # on each residual, relative to its eigenvalue
-_MOST_RESTARTS = 1000
 
 
 def basis_size(k: int, block: int = 2) -> int:
@@ -17,11 +16,14 @@ def basis_size(k: int, block: int = 2) -> int:
     return 2 * k + 32 + 4 * block
 
 
-def top_eigenvectors(operator: Operator, size: int, k: int) -> tuple[Array, Array]:
-    """The k greatest eigenvalues, and their vectors as rows. `size` is over `basis_size(k, k) + k`."""
+def top_eigenvectors(operator: Operator, size: int, k: int, most_restarts: int) -> tuple[Array, Array]:
+    """The k greatest eigenvalues, and their vectors as rows. `size` is over `basis_size(k, k) + k`.
+
+    Where the leading values are very close but unequal, it can stall, and raises `LinAlgError`.
+    """
     block = min(k, 2)
     while True:
-        values, vectors = _search(operator, size, k, block)
+        values, vectors = _search(operator, size, k, block, most_restarts)
         # A block of b vectors finds at most b copies of an eigenvalue, so where it finds b there may be more.
         last = values[block - 1 : -1]
         if block == k or not (values[: len(last)] - last <= 1e-8 * last).any():
@@ -29,12 +31,12 @@ def top_eigenvectors(operator: Operator, size: int, k: int) -> tuple[Array, Arra
         block = min(k, 4 * block)
 
 
-def _search(operator: Operator, size: int, k: int, block: int) -> tuple[Array, Array]:
+def _search(operator: Operator, size: int, k: int, block: int, most_restarts: int) -> tuple[Array, Array]:
     room, random = basis_size(k, block), np.random.default_rng(0)
     basis, projected = np.empty((room + block, size)), np.zeros((room, room))
     _extend(basis, 0, random.normal(size=(block, size)), random)
     held = 0
-    for _ in range(_MOST_RESTARTS):
+    for _ in range(most_restarts):
         while held + block <= room:
             images = operator(basis[held : held + block])
             held += block

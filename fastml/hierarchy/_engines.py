@@ -4,9 +4,9 @@ import numpy as np
 
 from fastml._core.index import Index, finder_among, tree_pays
 from fastml._core.limits import memory_size, require_memory, require_time
-from fastml._core.matrices import MATRIX_POINTS_A_FEATURE, as_nonnegative, fill_matrix
+from fastml._core.matrices import as_nonnegative, fill_matrix, most_points_to_store
 from fastml._core.metric import SQUARED_EUCLIDEAN
-from fastml._core.scaling import common_unit, near_origin
+from fastml._core.scaling import SAFE, common_unit, near_origin
 from fastml._core.validation import Array
 from fastml._kernels.blocksearch import BlockSearch
 from fastml._kernels.centroids import Centroids
@@ -41,11 +41,8 @@ def build_tree(source: Points | Stored, method: Method | None) -> Array:
         return linkage_matrix(Medians(_square(source), n).merge_reciprocal(), True)
     if type(source) is Stored and method >= _WARD:  # squaring would hide the sign
         as_nonnegative(source.distances, "y")
-    if n <= _TINY:
-        return small_linkage(source.tile(), method, _unit(source, method))
-    if n <= _most_for_matrix(source, method) or (method >= _WARD and isinstance(source, Stored)):
-        unit = _unit(source, method)
-        return _finish(LanceWilliams(_square(source), n, method, unit), method, unit)
+    if n <= _TINY or n <= _most_for_matrix(source, method) or (method >= _WARD and isinstance(source, Stored)):
+        return _by_matrix(source, method)
     if method == Method.SINGLE:
         return _by_spanning_tree(source)
     if method >= _WARD and isinstance(source, Points):
@@ -60,14 +57,27 @@ def _most_for_matrix(source: Points | Stored, method: Method) -> int:
     if method < _WARD or isinstance(source, Stored):
         return _CACHED
     d = source.rows.d
-    return max(_SMALL, min(50 * d, _CACHED), MATRIX_POINTS_A_FEATURE * d)
+    return max(_SMALL, min(50 * d, _CACHED), most_points_to_store(d))
 
 
-def _unit(source: Points | Stored, method: Method) -> float:
-    """What to divide distances by before they are squared."""
-    if method < _WARD:
-        return 1.0
-    return common_unit(source.distances if isinstance(source, Stored) else source.rows.array, source.greatest, "y")
+def _by_matrix(source: Points | Stored, method: Method) -> Array:
+    unit = scale = 1.0  # what the distances, or else the points, are divided by so that they are safe to square
+    if method >= _WARD and isinstance(source, Stored):
+        unit = common_unit(source.distances, source.greatest, "y")
+    elif (
+        method >= _WARD
+        and isinstance(source, Points)
+        and not 1 / SAFE < source.rows.least <= source.rows.greatest < SAFE
+    ):
+        points, scale = near_origin(source.rows)
+        source = Points(source.metric, points)
+    if source.n <= _TINY:
+        Z = small_linkage(source.tile(), method, unit)
+    else:
+        Z = _finish(LanceWilliams(_square(source), source.n, method, unit), method, unit)
+    if scale != 1:
+        Z[:, 2] *= scale
+    return Z
 
 
 def _finish(clusters: Clusters, method: Method, unit: float = 1.0) -> Array:

@@ -26,10 +26,10 @@ from fastml._kernels.tile import Tile
 
 
 class Points:
-    __slots__ = ("greatest", "metric", "n", "rows")
+    __slots__ = ("metric", "n", "rows")
 
     def __init__(self, metric: Metric, rows: Rows) -> None:
-        self.metric, self.rows, self.n, self.greatest = metric, rows, rows.n, rows.greatest
+        self.metric, self.rows, self.n = metric, rows, rows.n
 
     def tile(self) -> Tile:
         return exact_tile(self.metric.formula, self.rows, self.rows)

@@ -54,10 +54,12 @@ def _refine(
     correction for the second needs only the factor of A'A.
     """
     samples, mean = scatter.samples, scatter.mean[: len(coef)]
+    lost = (scatter.origin[: len(coef)] - mean) + scatter.offset[: len(coef)]  # in rounding the mean
     y, total = np.ascontiguousarray(samples.Y[:, target]), samples.total
     contraction, last_gain = min(1, 1000 * EPSILON * factor.amplification), np.inf
     for _ in range(_MOST_STEPS):
         gradient, plain, squares = residual_sums(samples.X, y, samples.weights, coef, intercept, mean)
+        gradient = gradient - lost * plain
         projected = factor.half.T @ (gradient if penalty is None else gradient - penalty * coef)
         step, gain, lift = factor.half @ projected, projected @ projected, plain / total * samples.centred
         coef, intercept, squares = coef + step, intercept + (lift - mean @ step), squares - lift * plain - gain

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from fastml._core.estimator import as_random_state, as_sample_weight
 from fastml._core.index import exact_tile
 from fastml._core.matrices import (
-    MATRIX_POINTS_A_FEATURE,
     allocate,
     as_nonnegative,
     call_condensed,
     flaw_in_square,
+    most_points_to_store,
     rounding_allowance,
     unless_known,
 )
@@ -58,7 +58,7 @@ def _tile_among(X: Matrix, metric: Any, arguments: dict[str, Any]) -> Tile:
     bound = bind_pair(metric, arguments, X, X, zero_rows=True)
     rows = bound.rankable_rows(X, "X")
     tile = exact_tile(bound.formula, rows, rows, X.dtype == np.float32)
-    if type(tile) is not PointTile or tile.cost < 2 or n > MATRIX_POINTS_A_FEATURE * rows.d:
+    if type(tile) is not PointTile or tile.cost < 2 or n > most_points_to_store(rows.d):
         return tile
     store_distances(tile, D := allocate((n, n)), Layout.MIRRORED)  # so that each pair is measured once
     return StoredTile(D, n, n, False)
@@ -73,7 +73,7 @@ def silhouette_samples(
     verbose: bool = False,
     **kwds: Any,
 ) -> Array:
-    """Each point's silhouette (b - a) / max(a, b), in linear memory (Rousseeuw, 1987).
+    """Each point's silhouette (b - a) / max(a, b) (Rousseeuw, 1987). Beyond 4,000 points, memory is linear.
 
     a is its mean distance to the rest of its cluster, and b that to the nearest other cluster. A point alone in
     its cluster scores 0. `metric` and `kwds` are as in `pairwise_distances`.
