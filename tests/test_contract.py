@@ -243,6 +243,10 @@ def quick_collections():
     gc.unfreeze()
 
 
+# The interpreter's cache of types holds on to a few thousand names.
+clear_caches = sys._clear_internal_caches if sys.version_info >= (3, 13) else sys._clear_type_cache
+
+
 @pytest.mark.any_isa
 @pytest.mark.parametrize("call", ALL_CALLS)
 @pytest.mark.usefixtures("quick_collections")
@@ -253,7 +257,7 @@ def test_memory_does_not_grow(call):
         for _ in range(count // 2):
             ALL_CALLS[call](CLEAN[:12])
         gc.collect()
-        sys._clear_type_cache()  # it holds on to a few thousand names
+        clear_caches()
         sizes.append((sys.getallocatedblocks(), psutil.Process().memory_info().rss))
     blocks, resident = np.diff(sizes, axis=0).min(axis=0)
     assert blocks < count // 2
