@@ -1,5 +1,6 @@
 """Put measured rows into the manual's table for their instruction set, and draw the chart from the tables."""
 
+import math
 import re
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from bench.catalogue import JOBS
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 HEADINGS = {"avx512": "AVX-512", "avx2": "AVX2"}
-CHARTED = 1.2  # the least goal of a job in the chart: the large jobs, and not the small and awkward ones
+CHARTED = 1.2  # the least goal of a large job. Small and awkward ones are charted only if they lose.
 
 
 def table_in(page: str, isa: str) -> re.Match[str]:
@@ -32,16 +33,20 @@ def publish(lines: list[str], isa: str) -> None:
     draw(page)
 
 
+def ratios_in(page: str, isa: str) -> dict[str, float]:
+    rows = by_job(table_in(page, isa)[1].splitlines())
+    return {name: float(row.split("|")[5].strip(" x").replace(",", "")) for name, row in rows.items()}
+
+
 def draw(page: str) -> None:
-    names = [name for name, job in JOBS.items() if job.goal >= CHARTED]
+    measured = {label: ratios_in(page, isa) for isa, label in HEADINGS.items()}
+    losses = {name for ratios in measured.values() for name, ratio in ratios.items() if ratio < 1}
+    names = [name for name, job in JOBS.items() if job.goal >= CHARTED or name in losses]
     figure = Figure(figsize=(9, 1 + 0.17 * len(names)), layout="constrained")
     ax = figure.subplots()
-    for (isa, label), marker in zip(HEADINGS.items(), "oD", strict=True):
-        rows = by_job(table_in(page, isa)[1].splitlines())
-        places = [place for place, name in enumerate(names) if name in rows]
-        ratios = [float(rows[names[place]].split("|")[5].strip(" x").replace(",", "")) for place in places]
-        ax.plot(ratios, places, marker, markersize=4.5, label=label)
-    ticks = [1, 2, 5, 10, 100, 1000]
+    for (label, ratios), marker in zip(measured.items(), "oD", strict=True):
+        ax.plot([ratios.get(name, math.nan) for name in names], range(len(names)), marker, markersize=4.5, label=label)
+    ticks = [0.5, 1, 2, 5, 10, 100, 1000]
     ax.axvline(1, color="black", linewidth=1)
     ax.set(xscale="log", ylim=(len(names), -1), title="Speed-up over the fastest peer, on two cores")
     ax.set_xticks(ticks, [f"{tick:,}x" for tick in ticks])

@@ -347,10 +347,11 @@ def test_long_vectors_agree_with_cdist(name, d, shift, scale, dtype, rng):
     if name == "jensenshannon":
         u, far = np.abs([u, far])
     options = {"minkowski": {"p": 2.7}, "jensenshannon": {"base": 2}}.get(name, {})
+    floor = 1e-15 if name == "jensenshannon" else 0  # from rounding the shares
     for v in (far, (u + (far - shift) / 1000).astype(dtype), u):
         with threads(1):
             alone = getattr(distance, name)(u, v, **options)
-        assert_allclose(alone, distance.cdist([u], [v], name, **options)[0, 0], rtol=1e-6 if shift else 1e-10)
+        assert_allclose(alone, distance.cdist([u], [v], name, **options)[0, 0], 1e-6 if shift else 1e-10, floor)
         assert_array_equal(getattr(distance, name)(u, v, **options), alone)
 
 
