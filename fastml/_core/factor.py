@@ -39,7 +39,7 @@ def by_cholesky(matrix: Array, most_amplification: float = TRUSTED) -> Factor | 
 
 def _triangles(matrix: Array) -> tuple[Array, Array] | None:
     """Cholesky's factor and its inverse. A large matrix goes by halves, so that most of the work is products."""
-    if (h := len(matrix) // 2) < 100:
+    if (h := len(matrix) // 2) < 200:  # products wake threads that then spin, which a small matrix does not repay
         return cholesky(matrix)
     root, half = np.zeros(matrix.shape), np.zeros(matrix.shape)
     if (first := _triangles(matrix[:h, :h])) is None:

@@ -27,6 +27,7 @@ from fastml._kernels.simd cimport (
     store,
     vabs,
     vec,
+    vselect,
 )
 from fastml._kernels.sparse cimport Entries, SparseRows, column_of, entries_of
 from fastml._kernels.tile cimport Desk, PointTile, Selection, within
@@ -231,9 +232,9 @@ cdef class SparseTile(PointTile):
             for v in range(lexicon.height // LANES):
                 sizes = load(lexicon.sizes + v * LANES) + self.y.sizes[2 * column + self.norm]
                 keys = sizes - 2.0 * load(line + v * LANES)
-                store(line + v * LANES, keys)
-                sound = 0 if self.careful else bits(less(sizes * CANCELLING, keys) | equal(sizes, splat(0)))
-                doubtful = ~sound & ((1 << LANES) - 1)
+                store(line + v * LANES, vselect(equal(sizes, sizes), keys, splat(self.recipe.undefined)))
+                sound = 0 if self.careful else bits(less(sizes * CANCELLING, keys))
+                doubtful = ~sound & bits(less(splat(-1 if self.careful else 0), sizes))  # zero rows are settled
                 while doubtful:
                     r = v * LANES + lowest_bit(doubtful)
                     doubtful &= doubtful - 1

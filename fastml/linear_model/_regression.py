@@ -9,7 +9,7 @@ from fastml._core.estimator import as_sample_weight, public
 from fastml._core.progress import progress
 from fastml._core.samples import Samples, float_type
 from fastml._core.scatter import measure_scatter
-from fastml._core.sparse import Csr, as_any_matrix
+from fastml._core.sparse import Csr, as_any_matrix, dense
 from fastml._core.targets import as_targets
 from fastml._core.threads import jobs
 from fastml._core.validation import (
@@ -57,6 +57,8 @@ class LeastSquares(LinearModel):
     def _solve(self, samples: Samples, alpha: float, max_iter: int | None = None) -> tuple[Fit, dict[str, Any] | None]:
         """The fit by the method that suits the shape, and the evidence for a summary if there is any."""
         (n, d), sparse, alpha = samples.X.shape, isinstance(samples.X, Csr), alpha / samples.weight_unit
+        if sparse and n < d <= _MOST_SPARSE_COLUMNS:  # the rows take less room than the columns' products would
+            samples, sparse = samples._replace(X=dense(samples.X)), False
         with progress(self.verbose, type(self).__name__):
             if d <= (_MOST_SPARSE_COLUMNS if sparse else n):
                 scatter = measure_scatter(samples, least_unit=math.sqrt(alpha))
