@@ -276,6 +276,15 @@ def test_a_constant_column_changes_nothing(method, n, scale, constant):
     assert_same_tree(Z / [1, 1, scale, 1], linkage(X, method))
 
 
+def test_wide_data_keeps_no_large_matrix(rng):
+    X = rng.integers(256, size=(4500, 600), dtype=np.uint8)
+    tracemalloc.start()
+    linkage(X, "ward")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * len(X) ** 2
+
+
 def test_subnormal_points():
     assert_allclose(linkage(column(0, 12, 1, 5) * 1e-310, "ward")[:, 2] / 1e-310, [1, 27**0.5, 150**0.5])
 
