@@ -62,15 +62,12 @@ def _most_for_matrix(source: Points | Stored, method: Method) -> int:
 
 def _by_matrix(source: Points | Stored, method: Method) -> Array:
     unit = scale = 1.0  # what the distances, or else the points, are divided by so that they are safe to square
-    if method >= _WARD and isinstance(source, Stored):
-        unit = common_unit(source.distances, source.greatest, "y")
-    elif (
-        method >= _WARD
-        and isinstance(source, Points)
-        and not 1 / SAFE < source.rows.least <= source.rows.greatest < SAFE
-    ):
-        points, scale = near_origin(source.rows)
-        source = Points(source.metric, points)
+    if method >= _WARD:
+        if isinstance(source, Stored):
+            unit = common_unit(source.distances, source.greatest, "y")
+        elif not 1 / SAFE < source.rows.least <= source.rows.greatest < SAFE:
+            points, scale = near_origin(source.rows)
+            source = Points(source.metric, points)
     if source.n <= _TINY:
         Z = small_linkage(source.tile(), method, unit)
     else:
