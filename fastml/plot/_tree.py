@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.text import Annotation
 
-    from fastml.tree._structure import Tree
+    from fastml._core.trees.structure import Tree
     from fastml.tree._text import Wording
 
 _MOST_BOXES = 1100

@@ -16,11 +16,18 @@ from fastml._core.estimator import Classifier, Estimator, Regressor, as_random_s
 from fastml._core.runtime.progress import progress
 from fastml._core.runtime.threads import jobs
 from fastml._core.storage import State, Upgrades
+from fastml._core.trees.features import (
+    Categories,
+    Encoded,
+    apply_categories,
+    count_categories,
+    learn_categories,
+    readable,
+)
+from fastml._core.trees.growth import GrownTree, TreeTrainingSet
+from fastml._core.trees.integers import large_integers, widest_remainders
+from fastml._core.trees.structure import Tree
 from fastml._kernels.tree.criterion import Impurity
-from fastml.tree._features import Categories, Encoded, apply_categories, count_categories, learn_categories, readable
-from fastml.tree._growth import GrownTree, TreeTrainingSet
-from fastml.tree._integers import large_integers, widest_remainders
-from fastml.tree._structure import Tree
 
 
 @public

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from fastml._core.data.validation import as_integer
+from fastml._core.trees.structure import LEAF
 from fastml.tree._estimators import DecisionTree, DecisionTreeClassifier
-from fastml.tree._structure import LEAF
 
 
 def _as_names(given: Any, name: str, count: int) -> list[str]:

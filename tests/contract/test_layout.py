@@ -11,16 +11,19 @@ pytestmark = pytest.mark.any_isa
 
 # From the bottom up. A room may import from itself and from the rows above its own.
 KERNELS = ["cpu", "base", "arrays", "distance", "linalg", "loss", "neighbors"]
+FAMILIES = ["cluster", "hierarchy", "knapsack", "linear", "manifold", "mixture", "mlp", "recommend", "svm", "tree"]
 LAYERS = [
     *([f"_kernels.{room}"] for room in KERNELS),
-    [f"_kernels.{room}" for room in ("cluster", "hierarchy", "knapsack", "linear", "mlp", "recommend", "svm", "tree")],
+    [f"_kernels.{room}" for room in FAMILIES],
+    ["_kernels.boosting", "_kernels.density"],  # on the stored tree, and on the spanning tree
     ["_core.runtime", "_core.storage"],
     ["_core.data"],
     ["_core.arithmetic", "_core.drawing", "_core.estimator", "_core.folds", "_core.geometry", "_core.linalg"],
-    ["_core.linear_classifier", "_core.optimise"],
+    ["_core.linear_classifier", "_core.optimise", "_core.trees"],
     ["distance", "hierarchy", "subsets"],
     ["decomposition", "knapsack", "linear_model", "metrics", "neighbors", "preprocessing"],
     ["cluster", "neural_network", "recommend", "svm", "tree"],
+    ["ensemble", "manifold", "mixture"],
     ["plot"],
     ["backend", "distributed"],
 ]

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import tree as peer
 
 import fastml
-from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor, _growth
+from fastml._core.trees import growth
+from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 CRITERIA = ["gini", "entropy", "squared_error"]
 
@@ -224,7 +225,7 @@ def test_presorting_or_not_changes_no_bit(criterion, options, rng, monkeypatch):
     X[rng.random(X.shape) < 0.05] = np.nan
     trees = []
     for presort in (True, False):
-        monkeypatch.setattr(_growth, "should_presort", lambda *_, presort=presort: presort)
+        monkeypatch.setattr(growth, "should_presort", lambda *_, presort=presort: presort)
         trees.append(make(criterion, categorical_features=[2], **options).fit(X, y, w).tree_)
     for name, array in vars(trees[0]).items():
         assert_array_equal(getattr(trees[1], name), array)

@@ -12,14 +12,14 @@ import numpy as np
 from fastml._core.data.scaling import common_unit, safe_unit
 from fastml._core.data.validation import Array
 from fastml._core.runtime.limits import TooLargeError, require_memory
+from fastml._core.trees.integers import LargeIntegers, midway, ranked, rounding_error
+from fastml._core.trees.structure import LEAF, UNDEFINED, Tree
 from fastml._kernels.arrays.extent import extent
 from fastml._kernels.tree.criterion import Impurity
 from fastml._kernels.tree.grow import NODE, grow
 from fastml._kernels.tree.node_values import summarise_classes, summarise_targets
 from fastml._kernels.tree.prune import preorder, weakest_links
 from fastml._kernels.tree.sort import FeatureMatrix
-from fastml.tree._integers import LargeIntegers, midway, ranked, rounding_error
-from fastml.tree._structure import LEAF, UNDEFINED, Tree
 
 _ROUNDING = 1e-10  # a gain or weight this near a limit, relatively, meets it
 _SORTING_COST = 16  # of sorting a feature at every node, relative to keeping it sorted

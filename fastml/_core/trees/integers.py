@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from fastml._core.data.validation import Array, exact_array, may_be_rounded
+from fastml._core.trees.features import Encoded, table_columns
 from fastml._kernels.arrays.extent import extent
-from fastml.tree._features import Encoded, table_columns
 
 LargeIntegers = dict[int, Array]  # by feature: the pairs of its rows
 

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastml._core.data.validation import Array, as_matrix
-from fastml._core.estimator import public
+from fastml._core.trees.features import readable
+from fastml._core.trees.integers import large_integers, ranked, ranked_thresholds
 from fastml._kernels.tree.walk import find_leaves
-from fastml.tree._features import readable
-from fastml.tree._integers import large_integers, ranked, ranked_thresholds
 
 LEAF, UNDEFINED = -1, -2
 
@@ -19,7 +18,6 @@ _DAMAGED = (
 )
 
 
-@public
 @dataclass(eq=False, repr=False)
 class Tree:
     """Arrays by node, under scikit-learn's names. The root is node 0, and the rest follow depth first.
@@ -142,3 +140,6 @@ class Tree:
             nodes = parents[nodes[below_root]]
             places = places[below_root] - 1
         return csr_matrix((np.ones(len(passed), np.intp), passed, starts), shape=(len(starts) - 1, self.node_count))
+
+
+Tree.__module__ = "fastml.tree"  # its public home, which pickles name

@@ -1,0 +1,1 @@
+"""Forests and gradient boosting, with the names and signatures of `sklearn.ensemble`."""

@@ -1,0 +1,1 @@
+"""Gaussian mixtures, with the names and signatures of `sklearn.mixture`."""
