@@ -162,13 +162,13 @@ def test_bad_values_are_located():
         ("children_left", lambda a: np.r_[0, a[1:]]),
         ("children_right", lambda a: np.r_[10**9, a[1:]]),
         ("children_right", lambda a: np.r_[-1, a[1:]]),
-        ("children_left", lambda a: a[:0]),
         ("feature", lambda a: a + 4),
         ("feature", lambda a: -a - 1),
-        ("feature", lambda a: a.astype(np.int8)),
         ("threshold", lambda a: a * np.nan),
-        ("threshold", lambda a: None),
-        ("missing_go_to_left", lambda a: a[:1]),
+        ("nodes", lambda a: a[:0]),
+        ("nodes", lambda a: a["threshold"].copy()),
+        ("threshold_remainder", lambda a: a[:1]),
+        ("category_start", lambda a: a.astype(np.int8)),
         ("value", lambda a: a[:1]),
     ],
 )
@@ -178,6 +178,23 @@ def test_a_damaged_tree_gives_an_error(name, edit):
     for call in (model.predict, model.decision_path, lambda X: export_text(model)):
         with pytest.raises(ValueError, match="damaged"):
             call(IRIS[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "edit"),
+    [
+        ("children_left", lambda a: a[:0]),
+        ("children_left", lambda a: a.astype(np.int64) + 2**32),
+        ("feature", lambda a: a + 0.5),
+        ("threshold", lambda a: None),
+        ("missing_go_to_left", lambda a: a[:1]),
+    ],
+)
+def test_an_array_that_does_not_fit_the_nodes_is_refused(name, edit):
+    model = DecisionTreeClassifier().fit(*IRIS)
+    with pytest.raises(ValueError, match="damaged"):
+        setattr(model.tree_, name, edit(getattr(model.tree_, name)))
+    assert model.score(*IRIS) == 1
 
 
 def test_pruning_by_hand_takes_effect():

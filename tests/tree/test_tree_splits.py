@@ -144,7 +144,7 @@ def test_threads_change_no_bit(criterion, options, rng):
     X[rng.random(X.shape) < 0.05] = np.nan
     one, *others = (make(criterion, n_jobs=n, categorical_features=[2], **options).fit(X, y, w) for n in (1, 2, 7))
     for other in others:
-        for name, array in vars(one.tree_).items():
+        for name, array in one.tree_.to_arrays().items():
             assert_array_equal(getattr(other.tree_, name), array)
 
 
@@ -227,7 +227,7 @@ def test_presorting_or_not_changes_no_bit(criterion, options, rng, monkeypatch):
     for presort in (True, False):
         monkeypatch.setattr(growth, "should_presort", lambda *_, presort=presort: presort)
         trees.append(make(criterion, categorical_features=[2], **options).fit(X, y, w).tree_)
-    for name, array in vars(trees[0]).items():
+    for name, array in trees[0].to_arrays().items():
         assert_array_equal(getattr(trees[1], name), array)
 
 

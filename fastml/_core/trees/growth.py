@@ -127,7 +127,7 @@ class GrownTree:
         category_start, category_codes = self._category_lists(by_category)
         weight, value, impurity = self._summarise()
         with np.errstate(over="ignore", under="ignore"):
-            return Tree(
+            return Tree.from_arrays(
                 n_features=self.data.X.shape[1],
                 n_classes=np.array(self.data.n_classes or [1] * self.y.shape[1]),
                 max_depth=int(self._field("depth").max()),

@@ -1,24 +1,64 @@
 """A fitted tree as arrays. Nothing here depends on how it was grown, so any kind of tree is stored and walked so."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from fastml._core.data.validation import Array, as_matrix
-from fastml._core.trees.features import readable
-from fastml._core.trees.integers import large_integers, ranked, ranked_thresholds
-from fastml._kernels.tree.walk import find_leaves
+from fastml._core.data.validation import Array
+from fastml._core.storage import State
+from fastml._core.trees.walker import Walker
+from fastml._kernels.tree.walk import DAMAGED, NODE, StoredTree
 
 LEAF, UNDEFINED = -1, -2
 
-_DAMAGED = (
-    "tree_ is damaged: its arrays must keep their types and lengths, a split must name a feature, and a node must "
-    "have one parent, which comes before it."
-)
+_FIELDS = {
+    "children_left": "left",
+    "children_right": "right",
+    "feature": "feature",
+    "threshold": "threshold",
+    "missing_go_to_left": "missing_left",
+}
+_OPTIONAL = ("threshold_remainder", "category_start", "category_codes")
 
 
-@dataclass(eq=False, repr=False)
+class _Field:
+    """A field of `nodes`, as a view. Assigning to it copies the values in."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.field = _FIELDS[name]
+
+    def __get__(self, tree: "Tree", owner: type | None = None) -> Array:
+        return self if tree is None else tree.nodes[self.field]  # type: ignore[return-value]
+
+    def __set__(self, tree: "Tree", values: Any) -> None:
+        field, values = tree.nodes[self.field], np.asarray(values)
+        if values.shape != field.shape or values.dtype.kind not in ("biuf" if field.dtype.kind == "f" else "biu"):
+            raise ValueError(DAMAGED)
+        if not np.can_cast(values.dtype, field.dtype) and (values.astype(field.dtype) != values).any():
+            raise ValueError(DAMAGED)
+        field[:] = values
+
+
+class _Zeros:
+    """An array that most trees do without. It is made, of zeros, when it is first read."""
+
+    def __init__(self, length: Callable[[int], int], dtype: type) -> None:
+        self.length = length  # from the number of nodes
+        self.dtype = dtype
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, tree: "Tree", owner: type | None = None) -> Array:
+        if tree is None:
+            return self
+        zeros: Array = np.zeros(self.length(tree.node_count), self.dtype)
+        setattr(tree, self.name, zeros)
+        return zeros
+
+
 class Tree:
     """Arrays by node, under scikit-learn's names. The root is node 0, and the rest follow depth first.
 
@@ -31,28 +71,92 @@ class Tree:
     all others go with them.
 
     `value` has shape (nodes, outputs, classes) and holds each class's share of the weight, or the mean target.
+
+    `children_left`, `children_right`, `feature`, `threshold` and `missing_go_to_left` are views of the records in
+    `nodes`. Every array can be edited, and the next prediction follows the edit.
     """
 
     n_features: int
     n_classes: Array
     max_depth: int
-    children_left: Array
-    children_right: Array
-    feature: Array
-    threshold: Array
-    threshold_remainder: Array
-    missing_go_to_left: Array
-    category_start: Array
-    category_codes: Array
-    n_node_samples: Array
-    weighted_n_node_samples: Array
+    nodes: Array
     value: Array
     impurity: Array
+    n_node_samples: Array
+    weighted_n_node_samples: Array
+    children_left = _Field()
+    children_right = _Field()
+    feature = _Field()
+    threshold = _Field()
+    missing_go_to_left = _Field()
+    threshold_remainder: Any = _Zeros(lambda n_nodes: n_nodes, np.float64)
+    category_start: Any = _Zeros(lambda n_nodes: n_nodes + 1, np.intp)
+    category_codes: Any = _Zeros(lambda n_nodes: 0, np.intp)
+
+    def __init__(
+        self,
+        n_features: int,
+        n_classes: Array,
+        max_depth: int,
+        nodes: Array,
+        value: Array,
+        impurity: Array,
+        n_node_samples: Array,
+        weighted_n_node_samples: Array,
+        threshold_remainder: Array | None = None,
+        category_start: Array | None = None,
+        category_codes: Array | None = None,
+    ) -> None:
+        vars(self).update(
+            n_features=n_features,
+            n_classes=n_classes,
+            max_depth=max_depth,
+            nodes=nodes,
+            value=value,
+            impurity=impurity,
+            n_node_samples=n_node_samples,
+            weighted_n_node_samples=weighted_n_node_samples,
+        )
+        if threshold_remainder is not None:
+            self.threshold_remainder = threshold_remainder
+        if category_start is not None:
+            self.category_start = category_start
+        if category_codes is not None:
+            self.category_codes = category_codes
+
+    @classmethod
+    def from_arrays(cls, **arrays: Any) -> Self:
+        """A tree from the constructor's arguments, with the five views of `nodes` by name in its place."""
+        fields = {name: arrays.pop(name) for name in _FIELDS}
+        tree = cls(nodes=np.zeros(len(fields["children_left"]), NODE), **arrays)
+        for name, values in fields.items():
+            setattr(tree, name, values)
+        return tree
+
+    def to_arrays(self) -> dict[str, Any]:
+        """The arguments of `from_arrays` that give this tree. They are not copies."""
+        held = {name: array for name, array in vars(self).items() if name not in ("nodes", "_stored")}
+        return held | {name: getattr(self, name) for name in _FIELDS}
+
+    def __getstate__(self) -> State:
+        return self.to_arrays()
+
+    def __setstate__(self, state: State) -> None:
+        vars(self).update(vars(self.from_arrays(**state)))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        vars(self).pop("_stored", None)
+
+    @cached_property
+    def _stored(self) -> StoredTree:
+        """The arrays as the walker reads them, until one is replaced."""
+        return StoredTree(self.n_features, self.n_outputs, self.nodes, self.value, *map(vars(self).get, _OPTIONAL))
 
     @property
     def node_count(self) -> int:
         """The number of splits and leaves."""
-        return len(self.children_left)
+        return len(self.nodes)
 
     capacity = node_count
 
@@ -73,47 +177,25 @@ class Tree:
 
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches. Categories must be given by their numbers."""
-        matrix = readable(as_matrix(X, "X"))
-        if matrix.shape[1] != self.n_features:
-            raise ValueError(f"X has {matrix.shape[1]} features, but the tree has {self.n_features}.")
-        leaves = np.empty(len(matrix), np.intp)
-        pairs = large_integers(X, matrix)
-        threshold = self.threshold
-        try:
-            if pairs:
-                threshold = ranked_thresholds(pairs, self.feature, threshold, self.threshold_remainder)
-            sound = self.value.shape[:-1] == (self.node_count, self.n_outputs) and find_leaves(
-                ranked(matrix, pairs),
-                leaves,
-                self.children_left,
-                self.children_right,
-                self.feature,
-                threshold,
-                self.threshold_remainder,
-                self.missing_go_to_left,
-                self.category_start,
-                self.category_codes,
-            )
-        except (AttributeError, IndexError, TypeError, ValueError) as error:
-            raise ValueError(_DAMAGED) from error
-        if not sound:
-            raise ValueError(_DAMAGED)
-        return leaves
+        return Walker([self]).apply(X)[:, 0]
 
     def parents(self) -> Array:
         """Each node's parent, or -1. It raises if the arrays do not form a tree."""
-        self.apply(np.zeros((1, self.n_features)))  # checks types and lengths
+        Walker([self])  # checks types and lengths
         splits = np.flatnonzero(self.children_left != LEAF)
         children = np.stack([self.children_left[splits], self.children_right[splits]])
         features = self.feature[splits]
         children_follow = (splits < children) & (children < self.node_count)
         features_exist = (features >= 0) & (features < self.n_features)
         if not (children_follow & features_exist).all():
-            raise ValueError(_DAMAGED)
+            raise ValueError(DAMAGED)
+        by_category = splits[np.isnan(self.threshold[splits])]
+        if by_category.size and (np.diff(self.category_start)[by_category] <= 0).any():
+            raise ValueError(DAMAGED)
         parents = np.full(self.node_count, -1)
         parents[children] = splits
         if np.count_nonzero(parents >= 0) != children.size:
-            raise ValueError(_DAMAGED)
+            raise ValueError(DAMAGED)
         return parents
 
     def compute_node_depths(self) -> Array:
