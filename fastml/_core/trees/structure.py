@@ -30,7 +30,7 @@ class _Field:
         self.field = _FIELDS[name]
 
     def __get__(self, tree: "Tree", owner: type | None = None) -> Array:
-        return self if tree is None else tree.nodes[self.field]  # type: ignore[return-value]
+        return self if tree is None else tree.nodes[self.field]
 
     def __set__(self, tree: "Tree", values: Any) -> None:
         field, values = tree.nodes[self.field], np.asarray(values)
