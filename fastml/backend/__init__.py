@@ -3,28 +3,30 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from fastml.backend._convert import from_sklearn, to_sklearn
+from fastml.backend._dispatch import BackendWarning
+from fastml.backend._imports import watcher
+from fastml.backend._install import install
 from fastml.backend._ledger import ledger
 from fastml.backend._patches import patches
+from fastml.backend._report import table
 
-__all__ = ["disable", "enable", "enabled", "is_enabled", "report"]
+__all__ = ["BackendWarning", "disable", "enable", "enabled", "from_sklearn", "is_enabled", "report", "to_sklearn"]
 
 
 def enable() -> None:
-    """Put fastml behind the names that it implements, in whichever of the two libraries are installed.
+    """Put fastml behind the names that it implements, in the modules imported so far and in those imported later.
 
     Functions and classes are changed in place, so it does not matter when they were imported.
     """
-    from fastml.backend._estimators import adapt_classes
-    from fastml.backend._functions import accelerate_functions
-
     if not patches.active:
-        accelerate_functions()
-        adapt_classes()
         patches.active = True
+        install()
 
 
 def disable() -> None:
     """Put the originals back. Models fitted meanwhile go on working."""
+    watcher.stop()
     patches.undo()
 
 
@@ -47,7 +49,7 @@ def enabled() -> Iterator[None]:
 
 def report(*, reset: bool = False) -> str:
     """A table of the calls so far: how many ran in fastml, and how many went to the original and why."""
-    table = ledger.table()
+    text = table(dict(ledger.rows))
     if reset:
-        ledger.counts.clear()
-    return table
+        ledger.rows.clear()
+    return text

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastml._core.data.frames import has
 from fastml._core.data.sparse import is_sparse
-from fastml.backend._ledger import Unsupported
+from fastml.backend._dispatch import Unsupported
 
 UNSET = ("deprecated", "warn")  # the defaults of scikit-learn's parameters that are changing
 

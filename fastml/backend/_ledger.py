@@ -1,36 +1,58 @@
-"""The count of what ran where."""
+"""The calls and seconds that went to each place."""
 
 import re
-from collections import Counter
+import threading
+from time import perf_counter
+from typing import Any, Self
 
-_MOST_LINES = 500
+FASTML, REFUSED, FAULT, UNCOVERED, NOTE = "fastml", "original", "FAULT", "not covered", "note"
+
+Key = tuple[str, str, str]  # the place, the name and the reason
+Rows = dict[Key, tuple[int, float]]  # calls and seconds
+
+_MOST_ROWS = 500
 
 
-class Unsupported(Exception):
-    """A call that fastml leaves to the original. The message is the reason."""
+def first_sentence(error: Exception) -> str:
+    return re.split(r"(?<=\.)\s|\n", str(error).strip())[0][:120] or type(error).__name__
 
 
 class Ledger:
     def __init__(self) -> None:
-        self.counts: Counter[tuple[str, str]] = Counter()  # by name and reason, which is empty for fastml
+        self.rows: Rows = {}
+        self._lock = threading.Lock()
 
-    def accelerated(self, name: str) -> None:
-        self.counts[name, ""] += 1
-
-    def fell_back(self, name: str, error: Exception) -> None:
-        reason = re.split(r"(?<=\.)\s", str(error))[0][:120] or type(error).__name__
-        if (name, reason) not in self.counts and len(self.counts) > _MOST_LINES:
-            reason = "other reasons"
-        self.counts[name, reason] += 1
-
-    def table(self) -> str:
-        counts = dict(self.counts)
-        fast = sum(count for (_, reason), count in counts.items() if not reason)
-        lines = [f"fastml ran {fast:,} of {sum(counts.values()):,} calls"]
-        width = max((len(name) for name, _ in counts), default=0)
-        for (name, reason), count in sorted(counts.items(), key=lambda item: (bool(item[0][1]), item[0])):
-            lines.append(f"{count:>8,}  {name:<{width}}  {f'original: {reason}' if reason else 'fastml'}")
-        return "\n".join(lines)
+    def add(self, place: str, name: str, reason: str, seconds: float = 0.0) -> None:
+        with self._lock:
+            if place == REFUSED and (place, name, reason) not in self.rows and len(self.rows) > _MOST_ROWS:
+                reason = "other reasons"
+            calls, total = self.rows.get((place, name, reason), (0, 0.0))
+            self.rows[place, name, reason] = calls + 1, total + seconds
 
 
 ledger = Ledger()
+
+
+class _Thread(threading.local):
+    counted = 0.0  # the seconds that this thread has put in the ledger
+
+
+_thread = _Thread()
+
+
+class Stopwatch:
+    """Enters a call in the ledger, with its seconds less those of the calls inside it."""
+
+    def __init__(self, name: str, place: str) -> None:
+        self.name = name
+        self.place = place
+        self.reason = ""
+
+    def __enter__(self) -> Self:
+        self._start = perf_counter() - _thread.counted
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        seconds = perf_counter() - _thread.counted - self._start
+        _thread.counted += seconds
+        ledger.add(self.place, self.name, self.reason, seconds)

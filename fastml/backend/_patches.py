@@ -1,12 +1,11 @@
-"""Replacing attributes so that it can be undone, and choosing between fastml and the original for a call."""
+"""Replacing attributes so that it can be undone."""
 
+import copy
+import functools
 import inspect
-import threading
 from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
-
-from fastml.backend._ledger import ledger
 
 _ABSENT = object()
 
@@ -28,19 +27,21 @@ def _forwarding_code(free: tuple[str, ...]) -> CodeType:
 
 def copy_function(function: FunctionType) -> FunctionType:
     """A function that keeps doing what this one does today."""
-    copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    copy.__name__, copy.__qualname__ = function.__name__, function.__qualname__
-    vars(copy).update(vars(function))
-    return copy
+    same = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+    same.__kwdefaults__ = function.__kwdefaults__
+    same.__name__, same.__qualname__ = function.__name__, function.__qualname__
+    same.__module__ = function.__module__
+    vars(same).update(vars(function))
+    return same
 
 
 class Patches:
     def __init__(self) -> None:
         self.active = False
         self._replaced: list[tuple[Any, str, Any]] = []
+        self._originals: dict[Any, Any] = {}  # by the method that wraps each
 
-    def replace(self, owner: type | FunctionType, name: str, new: Any) -> None:
+    def replace(self, owner: Any, name: str, new: Any) -> None:
         old = vars(owner).get(name, _ABSENT) if isinstance(owner, type) else getattr(owner, name, _ABSENT)
         self._replaced.append((owner, name, old))
         setattr(owner, name, new)
@@ -51,8 +52,22 @@ class Patches:
         self.replace(function, "__kwdefaults__", (function.__kwdefaults__ or {}) | {"_target": target})
         self.replace(function, "__code__", _forwarding_code(function.__code__.co_freevars))
 
+    def wrap_method(self, owner: type, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> None:
+        """Give `owner` the method `wrap(original)`. One that scikit-learn offers only on a condition stays so."""
+        found = inspect.getattr_static(owner, name)
+        conditional = not isinstance(found, FunctionType)
+        original = found.fn if conditional else found
+        original = self._originals.get(original, original)  # a base class may be patched too
+        method = functools.wraps(original)(wrap(original))
+        self._originals[method] = original
+        if conditional:
+            found = copy.copy(found)
+            found.fn = method
+        self.replace(owner, name, found if conditional else method)
+
     def undo(self) -> None:
         self.active = False
+        self._originals.clear()
         while self._replaced:
             owner, name, old = self._replaced.pop()
             if old is _ABSENT:
@@ -62,20 +77,3 @@ class Patches:
 
 
 patches = Patches()
-_attempting = threading.local()
-
-
-def dispatch(name: str, fast: Callable[..., Any], original: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """`fast` if it takes the call. If it raises for any reason, the original decides what the answer is."""
-    if patches.active and not getattr(_attempting, "now", False):
-        _attempting.now = True
-        try:
-            result = fast(*args, **kwargs)
-        except Exception as error:
-            ledger.fell_back(name, error)
-        else:
-            ledger.accelerated(name)
-            return result
-        finally:
-            _attempting.now = False
-    return original(*args, **kwargs)

@@ -6,6 +6,7 @@ import inspect
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import joblib
 import matplotlib
@@ -34,7 +35,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from fastml import backend
-from fastml.backend._estimators import ADAPTERS
+from fastml.backend._catalogue import targets
 
 pytestmark = [pytest.mark.any_isa, pytest.mark.filterwarnings("ignore:.*Maximum iterations")]
 pytestmark += [pytest.mark.filterwarnings("ignore::FutureWarning")]  # of the defaults that scikit-learn is changing
@@ -97,7 +98,8 @@ def answers(model, points=X[:40] + 0.1):
 
 
 def test_every_adapter_is_tested():
-    assert {adapter.name.split(".")[1] for adapter in ADAPTERS} == {type(model).__name__ for model in MODELS}
+    text = "".join(path.read_text("utf-8") for path in Path(__file__).parent.glob("test_*.py"))
+    assert [target.name for target in targets() if target.methods and target.name not in text] == []
 
 
 @pytest.mark.parametrize("model", MODELS + USERS, ids=lambda model: type(model).__name__)
@@ -154,7 +156,7 @@ def test_what_fastml_refuses_goes_to_the_original_and_is_reported():
     report = backend.report()
     assert "original: y looks like a square matrix of distances" in report
     assert "original: tol=0.01" in report
-    assert any(line.split()[1:] == ["pdist", "fastml"] for line in report.splitlines())
+    assert any(line.split()[2:] == ["pdist", "fastml"] for line in report.splitlines())
 
 
 def test_nonnegative_fits_are_taken():
