@@ -3,15 +3,25 @@
 import numpy as np
 
 from fastml._core.data.validation import Array
-from fastml._core.geometry.plans import LEAST_QUERIES_PER_CALL, SearchPlan, Strategy, plan_among, plan_search, plan_tree
+from fastml._core.geometry.cells import Cells, make_cells, one_cell
+from fastml._core.geometry.plans import (
+    LEAST_QUERIES_PER_CALL,
+    SearchPlan,
+    Strategy,
+    cells_pay,
+    plan_among,
+    plan_search,
+    plan_tree,
+)
 from fastml._core.geometry.tiles import encode, point_tile
 from fastml._kernels.arrays.rows import Form, Rows
 from fastml._kernels.distance.metric_kernel import Formula
 from fastml._kernels.distance.quantised_tile import QuantisedRows, QuantisedTile
-from fastml._kernels.distance.tile import PointTile
+from fastml._kernels.distance.tile import PointTile, Tile
 from fastml._kernels.neighbors.brute_force import BruteForceSearch
 from fastml._kernels.neighbors.kdtree import KdTree
 from fastml._kernels.neighbors.kdtree_query import KdTreeSearch
+from fastml._kernels.neighbors.near_pairs import NearPairs, TilePairs, TreePairs
 from fastml._kernels.neighbors.search import NeighborSearch
 
 _UNIT = Form.UNIT
@@ -127,7 +137,22 @@ def finder_among(
         order = tree.renumber()
         points = points.take(order)
         return KdTreeSearch(PointTile(formula, points, points), tree), points, order
-    tile = PointTile(formula, points, points)
+    tile = point_tile(formula, points, points)
     plan = plan_among(tile, moving)
     codes = encode(points, tile.squared) if plan else None
     return _brute_force(tile, plan, codes, keep_packed=moving), points, None
+
+
+def _cells_of(tile: PointTile) -> Cells:
+    return make_cells(tile) if cells_pay(tile) and not _has_zero_direction(tile.Y) else one_cell(tile.n_columns)
+
+
+def pairs_within(tile: Tile, radius: float, by_tree: bool) -> NearPairs:
+    """The pairs within a radius, among points that are both the rows and the columns of a tile."""
+    if not isinstance(tile, PointTile):
+        return TilePairs(tile, None, radius, *one_cell(tile.n_columns))
+    if by_tree:
+        return TreePairs(tile, KdTree(tile.Y), radius)
+    plan = plan_among(tile, moving=False)
+    search = _brute_force(tile, plan, encode(tile.Y, tile.squared) if plan else None)
+    return TilePairs(search.tile, search.prefilter, radius, *_cells_of(tile))

@@ -34,6 +34,7 @@ INTEGER_TILE_LEAST_QUERIES = 60
 LEAST_QUERIES_PER_CALL = 25  # fewer take as long, as the points must still be read
 
 LINKAGE_NEIGHBOURS = 4  # a typical k, for a search of points among themselves
+CELLS_LEAST_POINTS = 4096  # to repay the pivots
 
 
 def plan_tree(n_points: int, d: int) -> SearchPlan:
@@ -74,3 +75,9 @@ def plan_among(tile: PointTile, moving: bool) -> SearchPlan:
     if not (tile.geometric and prefilter_pays_for_search(tile.Y.n, tile.Y.d, LINKAGE_NEIGHBOURS)):
         return []
     return ["prefilter"] if moving else ["integer tile", "prefilter"]
+
+
+def cells_pay(tile: PointTile) -> bool:
+    """Whether points among themselves, without a tree, are worth sorting into cells. Their keys must stay in range."""
+    points = tile.Y
+    return tile.geometric and points.n >= CELLS_LEAST_POINTS and 1e-100 < points.least <= points.greatest < 1e100

@@ -17,9 +17,11 @@ from libc.string cimport memmove
 from fastml._kernels.base.pool cimport Job, Task
 from fastml._kernels.base.scalar cimport ceil_div
 from fastml._kernels.base.union_find cimport find_root, make_singletons
+from fastml._kernels.distance.metric_kernel cimport Finish
 from fastml._kernels.neighbors.kdtree_all_pairs cimport LISTED
-from fastml._kernels.neighbors.pair_rule cimport OtherGroups
+from fastml._kernels.neighbors.pair_rule cimport OtherGroups, transform_one
 from fastml._kernels.neighbors.search cimport NeighborSearch
+from fastml._kernels.neighbors.top_k cimport Nearest, begin, found, insert
 
 cnp.import_array()
 
@@ -50,7 +52,7 @@ cdef inline bint is_uncertain(const Component* component) noexcept nogil:
 
 @cython.final
 cdef class Boruvka(Job):
-    """The tile of `search` has the same points for its rows and its columns."""
+    """The tile of `search` has the same points for its rows and its columns. A `rule` may raise the keys."""
 
     cdef NeighborSearch search
     cdef OtherGroups rule  # a point's group is its component, numbered from 0
@@ -58,6 +60,8 @@ cdef class Boruvka(Job):
     cdef double* edges  # (n - 1, 3)
 
     # By point.
+    cdef const double[:, ::1] known_keys
+    cdef const Py_ssize_t[:, ::1] known_points
     cdef double* distances  # (n, LISTED)
     cdef Py_ssize_t* neighbours  # (n, LISTED)
     cdef Py_ssize_t* targets  # the far end of its shortest outgoing edge, or NO_POINT if its list is exhausted
@@ -76,10 +80,10 @@ cdef class Boruvka(Job):
     cdef Py_ssize_t* parents  # the union-find of this round's joins
     cdef Py_ssize_t* new_numbers  # after them
 
-    def __init__(self, NeighborSearch search not None):
+    def __init__(self, NeighborSearch search not None, OtherGroups rule=None):
         cdef Py_ssize_t n = search.tile.n_rows
         self.search = search
-        self.rule = OtherGroups(n)
+        self.rule = OtherGroups(n) if rule is None else rule
         self.n = self.n_components = n
         self.n_chunks = ceil_div(n, CHUNK)
         self.plan(n * 10.0)
@@ -98,13 +102,22 @@ cdef class Boruvka(Job):
         self.parents = self.new_indices(n)
         self.new_numbers = self.new_indices(n)
 
-    def spanning_tree(self):
-        """The edges, as rows of (point, point, length)."""
+    def spanning_tree(self, keys=None, points=None):
+        """The edges, as rows of (point, point, length).
+
+        If each point's nearest others are known, as `keys` before the rule and `points`, they spare the first search.
+        The tile must then leave its keys unfinished.
+        """
         cdef cnp.ndarray edges = np.empty((self.n - 1, 3))
         self.edges = <double*>cnp.PyArray_DATA(edges)
         self.search.prepare(LISTED, self.rule)
         self.track(self.n - 1)
-        self.search.search_singletons(self.distances, self.neighbours)
+        if keys is None:
+            self.search.search_singletons(self.distances, self.neighbours)
+        else:
+            self.known_keys, self.known_points = keys, points
+            with nogil:
+                self.run(<Task>Boruvka.list_known, self.n_chunks)
         with nogil:
             self.run(<Task>Boruvka.make_components, self.n_chunks)
             while self.n_components > 1:
@@ -120,6 +133,20 @@ cdef class Boruvka(Job):
 
     cdef inline Py_ssize_t component_of(self, Py_ssize_t point) noexcept nogil:
         return <Py_ssize_t>self.rule.groups[point]
+
+    cdef void list_known(self, Py_ssize_t chunk, int worker) noexcept nogil:
+        """List the known edges that no unknown one can beat. An unknown key is at least the last known one."""
+        cdef Py_ssize_t point, j, other, k = self.known_keys.shape[1]
+        cdef double key
+        cdef Nearest best
+        for point in range(chunk * CHUNK, min((chunk + 1) * CHUNK, self.n)):
+            key = transform_one(self.rule.kind, self.rule, self.known_keys[point, k - 1], point, point)
+            begin(&best, self.distances + point * LISTED, self.neighbours + point * LISTED, LISTED, key, Finish.SAME)
+            for j in range(k):
+                other = self.known_points[point, j]
+                if found(other):
+                    key = transform_one(self.rule.kind, self.rule, self.known_keys[point, j], point, other)
+                    insert(&best, key, other)
 
     cdef void make_components(self, Py_ssize_t chunk, int worker) noexcept nogil:
         cdef Py_ssize_t point, start = chunk * CHUNK, end = min(start + CHUNK, self.n)

@@ -21,6 +21,7 @@ from fastml._kernels.neighbors.pair_rule cimport (
     RuleKind,
     ceiling_of,
     cutoff_for,
+    has_floors,
     has_groups,
     has_slope,
     has_weights,
@@ -362,6 +363,8 @@ cdef inline inlined scan_row(
             near = at_most(load(keys + j), limits)
             if has_groups(kind):
                 near = near & ~in_group(groups + left + j, own_group)
+            if has_floors(kind):
+                near = near & at_most(load(weights + left + j), splat(query.best.limit))
             hits |= bits(near) << (v * LANES)
         if hits:
             hits &= (<uint64_t>1 << min(count - start, <Py_ssize_t>BATCH)) - 1  # the rest was the block's padding

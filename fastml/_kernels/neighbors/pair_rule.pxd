@@ -5,13 +5,14 @@ from libc.stdint cimport int32_t, int64_t
 
 from fastml._kernels.base.arena cimport Arena
 from fastml._kernels.base.scalar cimport inlined
-from fastml._kernels.base.simd cimport equal, lane, load, mask, splat, vec
+from fastml._kernels.base.simd cimport equal, lane, load, mask, splat, vec, vmax
 
 
 cdef enum RuleKind:
     PLAIN
     OTHER_GROUPS
     WARD
+    REACHABILITY
 
 cdef enum:
     TAG_PADDING = 32  # entries after the last group or weight, as a search reads so many at a time
@@ -37,6 +38,10 @@ cdef class OtherGroups(PairRule):
     pass
 
 
+cdef class MutualReachability(OtherGroups):
+    pass
+
+
 cdef class WardRule(PairRule):
     pass
 
@@ -46,17 +51,22 @@ cdef class WardRule(PairRule):
 
 cdef inline bint has_groups(RuleKind kind) noexcept nogil:
     """Whether columns of the row's own group do not count."""
-    return kind == OTHER_GROUPS
+    return kind in (OTHER_GROUPS, REACHABILITY)
 
 
 cdef inline bint has_weights(RuleKind kind) noexcept nogil:
     """Whether keys are transformed. If so, a row is never its own neighbour."""
-    return kind == WARD
+    return kind in (WARD, REACHABILITY)
+
+
+cdef inline bint has_floors(RuleKind kind) noexcept nogil:
+    """Whether a transformed key is never below the weight of either point."""
+    return kind == REACHABILITY
 
 
 cdef inline bint orders_ties(RuleKind kind) noexcept nogil:
     """Whether a search must go on looking for equally near columns of lower index."""
-    return kind != WARD
+    return not has_weights(kind)
 
 
 ctypedef void (*RuleLoop)(RuleKind kind, void* state) noexcept nogil
@@ -70,6 +80,8 @@ cdef inline inlined specialise(RuleLoop loop, RuleKind kind, void* state) noexce
         loop(OTHER_GROUPS, state)
     elif kind == WARD:
         loop(WARD, state)
+    elif kind == REACHABILITY:
+        loop(REACHABILITY, state)
     else:  # a kind without a line here is right, but tests its traits in the loop
         loop(kind, state)
 
@@ -104,6 +116,8 @@ cdef inline vec transform(RuleKind kind, vec keys, double row_weight, vec column
     """The keys by which pairs are ranked. They never fall as the tile's keys rise. NaN drops a pair."""
     if kind == WARD:
         return keys / (column_weights + row_weight)
+    if kind == REACHABILITY:  # vmax keeps a NaN in its second argument
+        return vmax(vmax(column_weights, splat(row_weight)), keys)
     return keys
 
 
@@ -148,9 +162,13 @@ cdef inline double node_group(const double* groups, Py_ssize_t count) noexcept n
 cdef inline double node_weight(RuleKind kind, const double* weights, Py_ssize_t count) noexcept nogil:
     """Of the weights of a node's children, the one under which a key is transformed to the least. NaN if all are."""
     cdef Py_ssize_t j
-    cdef double greatest = 0
+    cdef double greatest = 0, least = INFINITY
     if kind == WARD:
         for j in range(count):
             greatest = weights[j] if weights[j] > greatest else greatest
         return greatest if greatest > 0 else NAN
+    if kind == REACHABILITY:
+        for j in range(count):
+            least = min(least, weights[j])
+        return least
     return NAN

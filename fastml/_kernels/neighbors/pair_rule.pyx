@@ -20,10 +20,7 @@ cdef class PairRule(Arena):
 
     A new rule supplies a subclass here, which allocates its tags, and in pair_rule.pxd a `RuleKind`, its traits and its
     line in `specialise`. If it has weights, it also supplies its case of `transform`, of `node_weight` and, unless the
-    transform never lowers a key, of `cutoff_for`. For example, mutual reachability between components would have both
-    groups and weights, the transform max(key, row's weight, column's weight), and the least weight for a node. Its
-    weights are the core distances as keys (their squares, if Euclidean), in the order of the search's own points.
-    `Boruvka` makes its own `OtherGroups`, and would take that rule in its place.
+    transform never lowers a key, of `cutoff_for`.
     """
 
     def __cinit__(self):
@@ -66,6 +63,21 @@ cdef class OtherGroups(PairRule):
         self.groups = self.new_tags(n, MIXED)
         for i in range(n):
             self.groups[i] = i
+
+
+cdef class MutualReachability(OtherGroups):
+    """`OtherGroups`, with each key raised to the weight of either point. `weights` is (n,), and holds keys.
+
+    Many keys then tie. Ties fall in a fixed order, but not always to the lowest index.
+    """
+
+    def __init__(self, const double[::1] weights not None):
+        cdef Py_ssize_t i, n = weights.shape[0]
+        super().__init__(n)
+        self.kind = REACHABILITY
+        self.weights = self.new_tags(n, 0)
+        for i in range(n):
+            self.weights[i] = weights[i]
 
 
 cdef class WardRule(PairRule):

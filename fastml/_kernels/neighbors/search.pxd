@@ -14,6 +14,7 @@ cdef class NeighborSearch(Job):
     cdef Py_ssize_t n_rows
     cdef double* distances  # (tile.n_rows, k)
     cdef Py_ssize_t* indices  # (tile.n_rows, k)
+    cdef Py_ssize_t first_row  # 0, unless those two arrays begin at a later row
     cdef Nearest* matches  # (tile.n_rows,), for a search by radius
     cdef bint counting  # matches are counted, and not kept
 

@@ -102,10 +102,10 @@ cdef class NeighborSearch(Job):
             raise NotImplementedError
 
     cdef void open_row(self, Py_ssize_t row, Nearest* best) noexcept nogil:
-        cdef Py_ssize_t k = self.k
+        cdef Py_ssize_t k = self.k, place = (row - self.first_row) * k
         cdef double radius = ceiling_of(self.rule, row)
         if k:
-            begin(best, self.distances + row * k, self.indices + row * k, k, radius, self.tile.finish)
+            begin(best, self.distances + place, self.indices + place, k, radius, self.tile.finish)
         else:
             begin(best, NULL, NULL, 0, radius, self.tile.finish)
             best.counting = self.counting
