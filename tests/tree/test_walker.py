@@ -1,5 +1,6 @@
 """The walker against a plain descent in Python."""
 
+import contextlib
 import signal
 
 import numpy as np
@@ -144,6 +145,35 @@ def test_edits_show_at_once():
     assert Walker(trees).add_values(X, np.zeros((1, 1))).item() == 203
     trees[0].threshold_remainder[0] = -1
     assert trees[0].apply([[0]]).tolist() == [3]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_batch_fares_as_its_rows_do_in_an_edited_tree(seed):
+    """A large batch checks the whole tree, and a single row only its own way down."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(100, 2))
+    (tree,) = grow(X, rng.normal(size=100), 1, max_depth=4)
+    for field in rng.choice(["left", "right", "feature", "threshold"], 2):
+        wrong = [np.nan, np.inf, -np.inf] if field == "threshold" else [-2, -1, 0, 2, tree.node_count - 1, 2**31 - 1]
+        tree.nodes[field][rng.integers(tree.node_count)] = rng.choice(wrong)
+    alone = {}
+    for i in range(100):
+        with contextlib.suppress(ValueError):
+            alone[i] = tree.apply(X[[i]]).item()
+    assert list(alone.values()) == [leaf_of(tree, X[i]) for i in alone]
+    if alone:
+        assert_array_equal(tree.apply(X[list(alone) * 40]), list(alone.values()) * 40)
+    if len(alone) < 100:
+        with pytest.raises(ValueError, match="damaged"):
+            tree.apply(X)
+
+
+@pytest.mark.parametrize("repeats", [1, 50])
+def test_integers_that_round_to_the_threshold(repeats):
+    ids = 2**62 + np.array([-3, 0, 1, 7])
+    for X in (ids.reshape(-1, 1), np.array([[int(value), 0.5] for value in ids], object)):
+        tree = DecisionTreeRegressor().fit(X, [0, 1, 2, 3]).tree_
+        assert tree.value[tree.apply(np.tile(X, (repeats, 1)))].ravel().tolist() == [0, 1, 2, 3] * repeats
 
 
 def test_trees_that_do_not_belong_together_are_refused():

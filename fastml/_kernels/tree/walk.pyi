@@ -12,6 +12,12 @@ NODE: np.dtype[np.void]
 DAMAGED: str
 
 @final
+class NodeLayout:
+    def __init__(
+        self, dtype: np.dtype[np.void], left: str, right: str, feature: str, threshold: str, missing_left: str
+    ) -> None: ...
+
+@final
 class StoredTree:
     def __init__(
         self,
@@ -19,9 +25,10 @@ class StoredTree:
         n_outputs: int,
         nodes: _Array,
         value: _Array,
-        remainder: _Array | None,
-        code_start: _Array | None,
-        codes: _Array | None,
+        remainder: _Array | None = None,
+        code_start: _Array | None = None,
+        codes: _Array | None = None,
+        layout: NodeLayout | None = None,
     ) -> None: ...
 
 @final

@@ -1,9 +1,8 @@
 """Send rows down stored trees, however they were grown.
 
-The arrays are those of `fastml.tree.Tree`, which says what they mean. Users can edit them, so every step is checked.
-
 A walk is one row's way down one tree. Each step waits for the one before, so many walks take their steps in turn, and
-their cache misses overlap. They are a block of rows in one tree, or else one row in many trees.
+their cache misses overlap. A large batch goes through one tree after another, each packed for the purpose. Any other
+walks the stored nodes of many trees at once, and checks every step.
 """
 
 cimport cython
@@ -12,9 +11,24 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 from fastml._kernels.base.arena cimport Arena
 from fastml._kernels.base.pool cimport Job, Task
-from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div, highest_bit, prefetch
-from fastml._kernels.tree.feature_types cimport FeatureType, feature_type
-from fastml._kernels.tree.node cimport LEAF, Node
+from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div, highest_bit, inlined, lowest_bit, prefetch
+from fastml._kernels.tree.feature_types cimport FeatureType, FeatureValue, feature_type
+from fastml._kernels.tree.node cimport LEAF
+from fastml._kernels.tree.packed cimport BLOCK_ROWS, ROWS_ABREAST, PackedNode, PackedTree, descend_packed, pack
+from fastml._kernels.tree.sparse_row cimport SLOTS_PER_ENTRY, Slot, SparseRow, empty_slots, fill_slots, sparse_value
+from fastml._kernels.tree.stored cimport (
+    NOWHERE,
+    Layout,
+    TreeArrays,
+    child_of,
+    expect,
+    feature_of,
+    isgreater,
+    islessgreater,
+    rounding_error,
+    side_of,
+    threshold_of,
+)
 
 import numpy as np
 
@@ -28,43 +42,15 @@ DAMAGED = (
     "have one parent, which comes before it."
 )
 
-cdef extern from "math.h" nogil:
-    bint islessgreater(double a, double b)
-
-cdef extern from * nogil:
-    bint rarely "__builtin_expect"(bint condition, bint expected)
-
 cdef enum:
-    NOWHERE = -1  # in place of a side, in a damaged tree
-    WALKS_TOGETHER = 64
-    MOST_WALKS = 4096  # in a block
-    FEWEST_ROWS = 48  # in a block; fewer go one at a time through all the trees
-    BLOCK_BYTES = 1 << 19  # of X, which stay in the cache from one tree to the next
+    N_LANES = 64  # the checked walks under way, each with a bit in a mask
+    TILE_WALKS = 2048
+    NODES_PER_PACKED_ROW = 40  # packing this many nodes costs about what it saves a row
+    ROWS_PER_NODE = 3  # in a chunk, so that packing is a small part of the work
+    FEWEST_CHUNK_ROWS = 1024
+    CHUNK_BYTES = 1 << 22  # of X, which stay in the last cache from one tree to the next
     WIDEST_PREFETCHED_ROW = 512  # bytes; of a wider row, a walk reads too little to fetch it all
     ROUNDS_BETWEEN_POLLS = 1 << 12
-    SLOTS_PER_ENTRY = 16  # in a sparse row's table
-    CROWDED = -1  # as the feature of a slot that several entries fall in
-
-cdef struct TreeArrays:
-    const Node* nodes
-    size_t n_nodes  # unsigned, so that one comparison also refuses a negative index
-    const double* value  # (n_nodes, width)
-    const double* remainder  # NULL for zeros
-    const Py_ssize_t* code_start  # (n_nodes + 1,), or NULL if no split is categorical
-    const Py_ssize_t* codes
-    size_t n_codes
-
-cdef struct Slot:
-    double value
-    int32_t feature
-
-cdef struct SparseRow:
-    Slot* slots  # a hash table, by a feature's low bits; an empty slot holds a zero
-    size_t mask
-    const int32_t* features  # rising
-    const void* values
-    bint is_float32
-    Py_ssize_t n_entries
 
 ctypedef fused Source:
     double
@@ -75,11 +61,18 @@ ctypedef fused Source:
     uint8_t
     SparseRow
 
-cdef struct Walks:
-    Py_ssize_t count
-    const TreeArrays* trees  # one for all, or one each
-    const Py_ssize_t* starts  # of the rows in X: one each, or one for all
-    uint32_t* reached  # OUT: the leaves
+cdef struct Tile:  # some rows in some trees
+    Py_ssize_t first_row, n_rows  # among the chosen ones
+    Py_ssize_t first_tree, n_trees
+    const char** starts  # of the rows in X
+    PackedTree* packed  # the only tree, if it has been packed
+    uint32_t* reached  # OUT (n_trees, n_rows): the leaves
+
+cdef struct Lane:
+    const char* node
+    const void* row
+    const TreeArrays* tree
+    Py_ssize_t walk
 
 
 cdef const void* data_of(object array, int kind, Py_ssize_t length) except? NULL:
@@ -96,6 +89,29 @@ cdef const void* data_of(object array, int kind, Py_ssize_t length) except? NULL
 
 
 @cython.final
+cdef class NodeLayout:
+    """Where a record type has the left and right children, feature, threshold and missing side that are so named.
+
+    An index is read from the first four bytes of its field, which are the low ones on every supported processor.
+    """
+
+    cdef Layout offsets
+    cdef object dtype
+
+    def __init__(self, dtype, left, right, feature, threshold, missing_left):
+        self.dtype = dtype
+        self.offsets.size = dtype.itemsize
+        self.offsets.children[0] = dtype.fields[left][1]
+        self.offsets.children[1] = dtype.fields[right][1]
+        self.offsets.feature = dtype.fields[feature][1]
+        self.offsets.threshold = dtype.fields[threshold][1]
+        self.offsets.missing_left = dtype.fields[missing_left][1]
+
+
+cdef NodeLayout OWN_LAYOUT = NodeLayout(NODE, "left", "right", "feature", "threshold", "missing_left")
+
+
+@cython.final
 cdef class StoredTree:
     """A tree's arrays, with their types and lengths checked. Their contents are read in place at each walk."""
 
@@ -103,12 +119,24 @@ cdef class StoredTree:
     cdef Py_ssize_t n_features, width
     cdef object owners
 
-    def __init__(self, Py_ssize_t n_features, Py_ssize_t n_outputs, nodes, value, remainder, code_start, codes):
-        if not (cnp.PyArray_Check(nodes) and nodes.dtype == NODE and nodes.ndim == 1 and 0 < len(nodes) < 2**31):
+    def __init__(
+        self,
+        Py_ssize_t n_features,
+        Py_ssize_t n_outputs,
+        nodes,
+        value,
+        remainder=None,
+        code_start=None,
+        codes=None,
+        NodeLayout layout=None,
+    ):
+        layout = layout or OWN_LAYOUT
+        if not cnp.PyArray_Check(nodes) or nodes.dtype != layout.dtype or nodes.ndim != 1 or not 0 < len(nodes) < 2**31:
             raise ValueError(DAMAGED)
         cdef Py_ssize_t n_nodes = len(nodes)
-        self.arrays.nodes = <const Node*>data_of(nodes, cnp.NPY_VOID, n_nodes)
+        self.arrays.nodes = <const char*>data_of(nodes, cnp.NPY_VOID, n_nodes)
         self.arrays.n_nodes = n_nodes
+        self.arrays.layout = &layout.offsets
         self.arrays.value = <const double*>data_of(value, cnp.NPY_DOUBLE, n_nodes)
         if cnp.PyArray_NDIM(value) != 3 or cnp.PyArray_DIM(value, 1) != n_outputs:
             raise ValueError(DAMAGED)
@@ -124,7 +152,7 @@ cdef class StoredTree:
                 raise ValueError(DAMAGED)
         self.n_features = n_features
         self.width = n_outputs * cnp.PyArray_DIM(value, 2)
-        self.owners = nodes, value, remainder, code_start, codes
+        self.owners = nodes, value, remainder, code_start, codes, layout
 
 
 @cython.final
@@ -133,10 +161,12 @@ cdef class StoredForest(Arena):
 
     cdef TreeArrays* arrays
     cdef readonly Py_ssize_t n_trees, n_features, width
+    cdef Py_ssize_t n_nodes, most_nodes  # in all, and in a tree
     cdef tuple owners
 
     def __init__(self, trees):
         cdef StoredTree tree
+        cdef Py_ssize_t t
         self.owners = tuple(trees)
         self.n_trees = len(self.owners)
         if not self.n_trees:
@@ -149,6 +179,10 @@ cdef class StoredForest(Arena):
             self.n_features = tree.n_features
             self.width = tree.width
             self.arrays[t] = tree.arrays
+            if tree.arrays.layout != self.arrays[0].layout:
+                raise ValueError(f"Tree {t} is stored in another way than the trees before it.")
+            self.n_nodes += tree.arrays.n_nodes
+            self.most_nodes = max(self.most_nodes, <Py_ssize_t>tree.arrays.n_nodes)
 
 
 @cython.final
@@ -184,66 +218,6 @@ cdef class Samples:
         self.owners = values, lost, indices, indptr
 
 
-cdef inline double entry_of(const SparseRow* row, Py_ssize_t entry) noexcept nogil:
-    return (<const float*>row.values)[entry] if row.is_float32 else (<const double*>row.values)[entry]
-
-
-cdef void fill_slots(SparseRow* row) noexcept nogil:
-    cdef Py_ssize_t entry
-    cdef Slot* slot
-    for entry in range(row.n_entries):
-        slot = &row.slots[row.features[entry] & row.mask]
-        slot.feature = CROWDED if slot.value else row.features[entry]  # no stored value is zero
-        slot.value = entry_of(row, entry)
-
-
-cdef void empty_slots(SparseRow* row) noexcept nogil:
-    cdef Py_ssize_t entry
-    for entry in range(row.n_entries):
-        row.slots[row.features[entry] & row.mask] = Slot(0, 0)
-
-
-cdef inline double sparse_value(const SparseRow* row, int32_t feature) noexcept nogil:
-    cdef const Slot* slot = &row.slots[feature & row.mask]
-    if not rarely(slot.feature == CROWDED, False):
-        return slot.value * (slot.feature == feature)
-    cdef Py_ssize_t entry = 0, count = row.n_entries
-    while count > 1:
-        entry += count // 2 * (row.features[entry + count // 2] <= feature)
-        count -= count // 2
-    return entry_of(row, entry) if row.features[entry] == feature else 0
-
-
-cdef inline double rounding_error(const Source* X, Py_ssize_t place, const double* lost) noexcept nogil:
-    """What a value loses in becoming a double. Without its low 11 bits, a 64-bit integer is exactly one."""
-    if Source is int64_t or Source is uint64_t:
-        return (<double>(X[place] - (X[place] & 2047)) - <double>X[place]) + <double>(X[place] & 2047)
-    else:
-        return lost[place] if lost else 0
-
-
-cdef inline int side_by_category(const TreeArrays* tree, size_t node, double value) noexcept nogil:
-    """The categories that the node lists, in rising order, go the opposite way to missing values."""
-    if not tree.code_start:
-        return NOWHERE
-    cdef size_t place = tree.code_start[node], end = tree.code_start[node + 1], count = end - place
-    if place >= end or end > tree.n_codes:
-        return NOWHERE
-    while count > 1:
-        place += count // 2 * (tree.codes[place + count // 2] <= value)
-        count -= count // 2
-    return (tree.nodes[node].missing_left != 0) == (tree.codes[place] == value)
-
-
-cdef inline int side_if_not_apart(const TreeArrays* tree, size_t node, double value, double error) noexcept nogil:
-    """0 for left or 1 for right, where the value is neither below the threshold nor above it."""
-    if value == tree.nodes[node].threshold:
-        return error > (tree.remainder[node] if tree.remainder else 0)
-    if value != value:
-        return not tree.nodes[node].missing_left
-    return side_by_category(tree, node, value)
-
-
 @cython.final
 cdef class Descent(Job):
     """Every chosen row down every tree. It writes the leaves, or adds their values to the sums in the trees' order."""
@@ -252,97 +226,102 @@ cdef class Descent(Job):
     cdef Samples X
     cdef const Py_ssize_t* rows  # the chosen ones, or NULL for all
     cdef Py_ssize_t n_rows, rows_per_chunk
+    cdef Py_ssize_t n_lines  # of a row, to prefetch
     cdef Py_ssize_t* leaves  # (n, n_trees), or NULL
     cdef double* sums  # (n, n_sums); the trees take turns if that is more than their width
     cdef Py_ssize_t n_sums
+    cdef PackedTree* packed  # (n_threads,)
+    cdef const char** starts  # (n_threads, n_starts)
     cdef Slot* slots  # (n_threads, n_slots)
-    cdef Py_ssize_t n_slots
+    cdef Py_ssize_t n_starts, n_slots
     cdef bint damaged
 
     cdef int start(self, StoredForest forest, Samples X, const Py_ssize_t* rows, Py_ssize_t n_rows) except -1:
         if X.d != forest.n_features:
             raise ValueError(f"X has {X.d} features, but the tree has {forest.n_features}.")
+        if not n_rows:
+            return 0
         self.forest = forest
         self.X = X
         self.rows = rows
         self.n_rows = n_rows
-        self.plan(20.0 * n_rows * forest.n_trees)
-        cdef Py_ssize_t cached = max(BLOCK_BYTES // (X.d * X.item_bytes), <Py_ssize_t>MOST_WALKS // 4)
-        cdef Py_ssize_t n_chunks = self.n_threads * ceil_div(n_rows, self.n_threads * min(cached, MOST_WALKS))
-        if not n_chunks:
-            return 0
-        self.rows_per_chunk = ceil_div(n_rows, n_chunks)
-        cdef Task task = <Task>Descent.walk_tree_by_tree
+        cdef Py_ssize_t mean_nodes = ceil_div(forest.n_nodes, forest.n_trees), row_bytes = X.d * X.item_bytes
+        self.plan(2.0 * (1 + highest_bit(mean_nodes)) * n_rows * forest.n_trees)
+        cdef Py_ssize_t most_rows = max(min(ROWS_PER_NODE * mean_nodes, CHUNK_BYTES // row_bytes), FEWEST_CHUNK_ROWS)
+        self.rows_per_chunk = ceil_div(n_rows, self.n_threads * ceil_div(n_rows, self.n_threads * most_rows))
+        if row_bytes <= WIDEST_PREFETCHED_ROW:
+            self.n_lines = ceil_div(row_bytes, CACHE_LINE)
+        cdef Task task = <Task>Descent.walk_stored
         if X.indptr:
             self.n_slots = 2 << highest_bit(min(X.d, SLOTS_PER_ENTRY * (X.indptr[X.n] // X.n + 1)))
             self.slots = <Slot*>self.allocate_zeros(self.n_threads * self.n_slots, sizeof(Slot))
-        if X.indptr or self.rows_per_chunk < min(<Py_ssize_t>FEWEST_ROWS, forest.n_trees):
-            task = <Task>Descent.walk_row_by_row
+        elif self.rows_per_chunk >= max(forest.most_nodes // NODES_PER_PACKED_ROW, 4 * ROWS_ABREAST):
+            self.make_room_to_pack()
+            task = <Task>Descent.walk_packed
         with nogil:
             self.run(task, ceil_div(n_rows, self.rows_per_chunk))
         if self.damaged:
             raise ValueError(DAMAGED)
         return 0
 
+    cdef int make_room_to_pack(self) except -1:
+        cdef Py_ssize_t worker, n_nodes = self.forest.most_nodes
+        self.n_starts = self.rows_per_chunk + BLOCK_ROWS + ROWS_ABREAST
+        self.starts = <const char**>self.allocate(self.n_threads * self.n_starts, sizeof(char*))
+        self.packed = <PackedTree*>self.allocate(self.n_threads, sizeof(PackedTree))
+        for worker in range(self.n_threads):
+            self.packed[worker].nodes = <PackedNode*>self.allocate(n_nodes, sizeof(PackedNode))
+            self.packed[worker].origin = <uint32_t*>self.new_int32s(n_nodes)
+            self.packed[worker].place = <uint32_t*>self.new_int32s(n_nodes)
+        return 0
+
     cdef inline Py_ssize_t row_at(self, Py_ssize_t position) noexcept nogil:
         return self.rows[position] if self.rows else position
 
-    cdef void walk_tree_by_tree(self, Py_ssize_t chunk, int worker) noexcept nogil:
-        cdef Py_ssize_t starts[MOST_WALKS]
-        cdef uint32_t reached[MOST_WALKS]
-        cdef Py_ssize_t first = chunk * self.rows_per_chunk, i, t, column
-        cdef Walks walks = Walks(min(self.rows_per_chunk, self.n_rows - first), NULL, &starts[0], &reached[0])
-        for i in range(walks.count):
-            starts[i] = self.row_at(first + i) * self.X.d
+    cdef inline const char* start_of(self, Py_ssize_t position) noexcept nogil:
+        return self.X.values + self.row_at(position) * self.X.d * self.X.item_bytes
+
+    cdef void walk_packed(self, Py_ssize_t chunk, int worker) noexcept nogil:
+        """A tree that cannot be packed is walked as it is stored, so that the batch's size never decides an error."""
+        cdef uint32_t reached[BLOCK_ROWS]
+        cdef PackedTree packed = self.packed[worker]
+        cdef const char** starts = self.starts + worker * self.n_starts
+        cdef Py_ssize_t first = chunk * self.rows_per_chunk, end = min(first + self.rows_per_chunk, self.n_rows), i, t
+        cdef Tile tile = Tile(0, 0, 0, 1, NULL, NULL, &reached[0])
+        for i in range(self.n_starts):
+            starts[i] = self.start_of(min(first + i, end - 1))
         for t in range(self.forest.n_trees):
-            walks.trees = &self.forest.arrays[t]
-            if not self.walk_dense(&walks, True, worker):
-                return
-            column = self.column_of(t)
-            for i in range(walks.count):
-                self.record(self.row_at(first + i), t, column, reached[i])
-
-    cdef void walk_row_by_row(self, Py_ssize_t chunk, int worker) noexcept nogil:
-        cdef uint32_t reached[MOST_WALKS]
-        cdef Py_ssize_t position, row, start, first, t, column
-        cdef Walks walks = Walks(0, NULL, &start, &reached[0])
-        cdef bint finished
-        for position in range(chunk * self.rows_per_chunk, min((chunk + 1) * self.rows_per_chunk, self.n_rows)):
-            row = self.row_at(position)
-            start = row * self.X.d
-            column = 0
-            first = 0
-            while first < self.forest.n_trees:
-                walks.trees = &self.forest.arrays[first]
-                walks.count = min(<Py_ssize_t>MOST_WALKS, self.forest.n_trees - first)
-                if self.X.indptr:
-                    finished = self.walk_sparse(&walks, row, worker)
-                else:
-                    finished = self.walk_dense(&walks, False, worker)
-                if not finished:
+            tile.packed = &packed if pack(&packed, &self.forest.arrays[t], self.X.d, self.forest.width) else NULL
+            tile.first_tree = t
+            tile.first_row = first
+            while tile.first_row < end:
+                tile.n_rows = min(<Py_ssize_t>BLOCK_ROWS, end - tile.first_row)
+                tile.starts = starts + (tile.first_row - first)
+                if self.cancelled(worker) or not self.walk_dense(&tile, worker):
                     return
-                for t in range(walks.count):
-                    self.record(row, first + t, column, reached[t])
-                    column += self.forest.width
-                    if column == self.n_sums:
-                        column = 0
-                first += walks.count
+                self.record(&tile)
+                tile.first_row += tile.n_rows
 
-    cdef inline Py_ssize_t column_of(self, Py_ssize_t t) noexcept nogil:
-        return t * self.forest.width % self.n_sums if self.n_sums else 0
+    cdef void walk_stored(self, Py_ssize_t chunk, int worker) noexcept nogil:
+        cdef uint32_t reached[TILE_WALKS]
+        cdef const char* starts[TILE_WALKS]
+        cdef Tile tile = Tile(chunk * self.rows_per_chunk, 0, 0, 0, &starts[0], NULL, &reached[0])
+        cdef Py_ssize_t i, end = min(tile.first_row + self.rows_per_chunk, self.n_rows)
+        while tile.first_row < end:
+            tile.n_rows = 1 if self.X.indptr else min(<Py_ssize_t>TILE_WALKS, end - tile.first_row)
+            for i in range(tile.n_rows):
+                starts[i] = NULL if self.X.indptr else self.start_of(tile.first_row + i)
+            tile.first_tree = 0
+            while tile.first_tree < self.forest.n_trees:
+                tile.n_trees = min(TILE_WALKS // tile.n_rows, self.forest.n_trees - tile.first_tree)
+                if not (self.walk_sparse(&tile, worker) if self.X.indptr else self.walk_dense(&tile, worker)):
+                    return
+                self.record(&tile)
+                tile.first_tree += tile.n_trees
+            tile.first_row += tile.n_rows
 
-    cdef inline void record(self, Py_ssize_t row, Py_ssize_t t, Py_ssize_t column, size_t leaf) noexcept nogil:
-        if self.leaves:
-            self.leaves[row * self.forest.n_trees + t] = leaf
-            return
-        cdef Py_ssize_t k, width = self.forest.width
-        cdef const double* value = self.forest.arrays[t].value + leaf * width
-        cdef double* sums = self.sums + row * self.n_sums + column
-        for k in range(width):
-            sums[k] += value[k]
-
-    cdef bint walk_sparse(self, const Walks* walks, Py_ssize_t row, int worker) noexcept nogil:
-        cdef Py_ssize_t first = self.X.indptr[row]
+    cdef bint walk_sparse(self, const Tile* tile, int worker) noexcept nogil:
+        cdef Py_ssize_t row = self.row_at(tile.first_row), first = self.X.indptr[row]
         cdef SparseRow entries = SparseRow(
             self.slots + worker * self.n_slots,
             self.n_slots - 1,
@@ -352,93 +331,148 @@ cdef class Descent(Job):
             self.X.indptr[row + 1] - first,
         )
         fill_slots(&entries)
-        cdef bint finished = descend(self, <const SparseRow*>&entries, walks, False, worker)
+        cdef bint finished = descend_stored(self, <const SparseRow*>&entries, tile, worker)
         empty_slots(&entries)
         return finished
 
-    cdef bint walk_dense(self, const Walks* walks, bint one_tree, int worker) noexcept nogil:
+    cdef bint walk_dense(self, const Tile* tile, int worker) noexcept nogil:
         if self.X.type == FeatureType.FLOAT64:
-            return descend(self, <const double*>self.X.values, walks, one_tree, worker)
+            return descend(self, <const double*>self.X.values, tile, worker)
         if self.X.type == FeatureType.FLOAT32:
-            return descend(self, <const float*>self.X.values, walks, one_tree, worker)
+            return descend(self, <const float*>self.X.values, tile, worker)
         if self.X.type == FeatureType.INT64:
-            return descend(self, <const int64_t*>self.X.values, walks, one_tree, worker)
+            return descend(self, <const int64_t*>self.X.values, tile, worker)
         if self.X.type == FeatureType.UINT64:
-            return descend(self, <const uint64_t*>self.X.values, walks, one_tree, worker)
+            return descend(self, <const uint64_t*>self.X.values, tile, worker)
         if self.X.type == FeatureType.INT32:
-            return descend(self, <const int32_t*>self.X.values, walks, one_tree, worker)
-        return descend(self, <const uint8_t*>self.X.values, walks, one_tree, worker)
+            return descend(self, <const int32_t*>self.X.values, tile, worker)
+        return descend(self, <const uint8_t*>self.X.values, tile, worker)
 
-
-cdef inline Py_ssize_t step_all(
-    Descent job, const Source* X, const Walks* walks, bint one_tree, uint32_t* active, Py_ssize_t n_active
-) noexcept nogil:
-    """Move each active walk down a level, keep those that are not yet in a leaf, and count them; or return NOWHERE.
-
-    Each child must come after its parent, so no walk can loop.
-    """
-    cdef const TreeArrays* tree = walks.trees
-    cdef const Node* nodes = tree.nodes
-    cdef const Py_ssize_t* starts = walks.starts
-    cdef uint32_t* reached = walks.reached
-    cdef size_t walk, node, feature, child, n_nodes = tree.n_nodes, n_features = job.X.d
-    cdef Py_ssize_t i, side, n_kept = 0, start = starts[0]
-    cdef double value, threshold
-    for i in range(n_active):
-        walk = active[i]
-        if one_tree:
-            start = starts[walk]
+    cdef void record(self, const Tile* tile) noexcept nogil:
+        cdef Py_ssize_t t, i
+        cdef Py_ssize_t* leaves
+        if self.leaves:
+            for i in range(tile.n_rows):
+                leaves = self.leaves + self.row_at(tile.first_row + i) * self.forest.n_trees + tile.first_tree
+                for t in range(tile.n_trees):
+                    leaves[t] = tile.reached[t * tile.n_rows + i]
+        elif self.forest.width == 1:
+            add_leaves(self, tile, 1)
+        elif self.forest.width == 2:
+            add_leaves(self, tile, 2)
         else:
-            tree = &walks.trees[walk]
-            nodes = tree.nodes
-            n_nodes = tree.n_nodes
-        node = reached[walk]
-        feature = nodes[node].feature
-        if rarely(feature >= n_features, False):
-            return NOWHERE
-        if Source is SparseRow:
-            value = sparse_value(X, feature)
-        else:
-            value = X[start + feature]
-        threshold = nodes[node].threshold
-        side = value > threshold
-        if rarely(not islessgreater(value, threshold), False):
-            side = side_if_not_apart(tree, node, value, rounding_error(X, start + feature, job.X.lost))
-            if side == NOWHERE:
-                return NOWHERE
-        child = nodes[node].children[side]
-        if rarely(child <= node, False) or rarely(child >= n_nodes, False):
-            return NOWHERE
-        reached[walk] = child
-        active[n_kept] = walk
-        n_kept += nodes[child].children[0] != LEAF
-    return n_kept
+            add_leaves(self, tile, self.forest.width)
 
 
-cdef bint descend(Descent job, const Source* X, const Walks* walks, bint one_tree, int worker) noexcept nogil:
-    """Take the walks to their leaves, a new one starting as each ends. False if it is damaged or cancelled."""
-    cdef uint32_t active[WALKS_TOGETHER]
-    cdef Py_ssize_t line, n_active = 0, n_started = 0, n_rounds = 0, n_lines = 0
-    if one_tree and job.X.d * sizeof(Source) <= WIDEST_PREFETCHED_ROW:
-        n_lines = ceil_div(job.X.d * sizeof(Source), CACHE_LINE)
-    while n_active or n_started < walks.count:
+cdef inline inlined add_leaves(Descent job, const Tile* tile, Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t t, i, k, n_sums = job.n_sums, column = tile.first_tree * width % n_sums
+    cdef const uint32_t* reached = tile.reached
+    cdef const double* values
+    cdef double* sums
+    for t in range(tile.first_tree, tile.first_tree + tile.n_trees):
+        values = job.forest.arrays[t].value
+        for i in range(tile.n_rows):
+            sums = job.sums + job.row_at(tile.first_row + i) * n_sums + column
+            for k in range(width):
+                sums[k] += values[reached[i] * width + k]
+        reached += tile.n_rows
+        column = 0 if column + width == n_sums else column + width
+
+
+cdef bint descend(Descent job, const FeatureValue* X, const Tile* tile, int worker) noexcept nogil:
+    """Take a tile's walks to their leaves. False if a tree is damaged or the job is cancelled."""
+    if not tile.packed:
+        return descend_stored(job, X, tile, worker)
+    if descend_packed(tile.packed, X, job.X.lost, tile.starts, tile.n_rows, job.n_lines, tile.reached):
+        return True
+    job.damaged = True
+    return False
+
+
+cdef bint descend_stored(Descent job, const Source* X, const Tile* tile, int worker) noexcept nogil:
+    """As each walk ends, the next takes its lane."""
+    cdef Lane lanes[N_LANES]
+    cdef Lane* lane
+    cdef const TreeArrays* tree = &job.forest.arrays[tile.first_tree]
+    cdef Layout layout = tree.layout[0]
+    cdef Py_ssize_t line, row = 0, walk = 0, n_rounds = 0, n_walks = tile.n_rows * tile.n_trees
+    cdef Py_ssize_t n_lanes = min(<Py_ssize_t>N_LANES, n_walks), n_lines = job.n_lines if tile.n_rows > 1 else 0
+    cdef uint64_t free = ~<uint64_t>0 >> (64 - n_lanes), arrived
+    while True:
+        while free and walk < n_walks:
+            if expect(child_of(&layout, tree.nodes, 0) == LEAF, False):
+                tile.reached[walk] = 0
+            else:
+                lanes[lowest_bit(free)] = Lane(tree.nodes, tile.starts[row], tree, walk)
+                free &= free - 1
+            for line in range(n_lines):
+                prefetch(tile.starts[row] + line * CACHE_LINE)
+            walk += 1
+            row += 1
+            if row == tile.n_rows:
+                row = 0
+                tree += 1
+        while free:
+            n_lanes -= 1
+            lanes[highest_bit(free)] = lanes[n_lanes]
+            free ^= <uint64_t>1 << highest_bit(free)
+        if not n_lanes:
+            return True
         if n_rounds % ROUNDS_BETWEEN_POLLS == 0 and job.cancelled(worker):
             return False
         n_rounds += 1
-        while n_active < WALKS_TOGETHER and n_started < walks.count:
-            for line in range(n_lines):
-                prefetch(<const char*>(X + walks.starts[n_started]) + line * CACHE_LINE)
-            walks.reached[n_started] = 0
-            active[n_active] = n_started
-            n_active += walks.trees[0 if one_tree else n_started].nodes[0].children[0] != LEAF
-            n_started += 1
-        if one_tree:
-            n_active = step_all(job, X, walks, True, active, n_active)
-        else:
-            n_active = step_all(job, X, walks, False, active, n_active)
-        if n_active == NOWHERE:
+        if not step_lanes(job, X, &layout, lanes, n_lanes, &free):
             job.damaged = True
             return False
+        arrived = free
+        while arrived:
+            lane = &lanes[lowest_bit(arrived)]
+            tile.reached[lane.walk] = (lane.node - lane.tree.nodes) // layout.size
+            arrived &= arrived - 1
+
+
+cdef inline bint step_lanes(
+    Descent job, const Source* X, const Layout* layout, Lane* lanes, Py_ssize_t n_lanes, uint64_t* arrived
+) noexcept nogil:
+    """Move each walk down a level, and set a bit for each that has come to a leaf. False if a tree is damaged.
+
+    Each child must come after its parent, so no walk can loop.
+    """
+    cdef const char* node
+    cdef size_t feature, child, n_features = job.X.d
+    cdef Py_ssize_t side
+    cdef double value, threshold, error = 0
+    cdef uint64_t in_leaves = 0
+    cdef Lane* lane = lanes + n_lanes
+    while lane != lanes:
+        lane -= 1
+        node = lane.node
+        feature = feature_of(layout, node)
+        if expect(feature >= n_features, False):
+            return False
+        if Source is SparseRow:
+            value = sparse_value(X, feature)
+        else:
+            value = (<const Source*>lane.row)[feature]
+        threshold = threshold_of(layout, node)
+        side = isgreater(value, threshold)
+        if expect(not islessgreater(value, threshold), False):
+            if Source is not SparseRow:
+                error = rounding_error(X, <const Source*>lane.row + feature, job.X.lost)
+            side = side_of(lane.tree, (node - lane.tree.nodes) // layout.size, value, error)
+            if side == NOWHERE:
+                return False
+        child = child_of(layout, node, side)
+        lane.node = lane.tree.nodes + child * layout.size
+        if expect(child >= lane.tree.n_nodes, False) or expect(lane.node <= node, False):
+            return False
+        prefetch(lane.node)  # unlike a load, it does not hold up the steps that follow
+        prefetch(lane.node + layout.feature)
+    lane = lanes + n_lanes
+    while lane != lanes:
+        lane -= 1
+        in_leaves = 2 * in_leaves + (child_of(layout, lane.node, 0) == LEAF)
+    arrived[0] = in_leaves
     return True
 
 
