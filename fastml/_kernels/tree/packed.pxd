@@ -146,7 +146,7 @@ cdef inline bint descend_packed(
             for k in range(ROWS_ABREAST):
                 at[k] = active[first + k].node
                 rows[k] = <const FeatureValue*>starts[active[first + k].row]
-            for i in range(stride):
+            for _ in range(stride):
                 at[0] = step(packed, &nodes[at[0]], rows[0])
                 at[1] = step(packed, &nodes[at[1]], rows[1])
                 at[2] = step(packed, &nodes[at[2]], rows[2])

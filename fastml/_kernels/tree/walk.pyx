@@ -226,6 +226,7 @@ cdef class Descent(Job):
     cdef Samples X
     cdef const Py_ssize_t* rows  # the chosen ones, or NULL for all
     cdef Py_ssize_t n_rows, rows_per_chunk
+    cdef Py_ssize_t row_bytes  # 0 if X is sparse
     cdef Py_ssize_t n_lines  # of a row, to prefetch
     cdef Py_ssize_t* leaves  # (n, n_trees), or NULL
     cdef double* sums  # (n, n_sums); the trees take turns if that is more than their width
@@ -246,6 +247,7 @@ cdef class Descent(Job):
         self.rows = rows
         self.n_rows = n_rows
         cdef Py_ssize_t mean_nodes = ceil_div(forest.n_nodes, forest.n_trees), row_bytes = X.d * X.item_bytes
+        self.row_bytes = 0 if X.indptr else row_bytes
         self.plan(2.0 * (1 + highest_bit(mean_nodes)) * n_rows * forest.n_trees)
         cdef Py_ssize_t most_rows = max(min(ROWS_PER_NODE * mean_nodes, CHUNK_BYTES // row_bytes), FEWEST_CHUNK_ROWS)
         self.rows_per_chunk = ceil_div(n_rows, self.n_threads * ceil_div(n_rows, self.n_threads * most_rows))
@@ -279,7 +281,7 @@ cdef class Descent(Job):
         return self.rows[position] if self.rows else position
 
     cdef inline const char* start_of(self, Py_ssize_t position) noexcept nogil:
-        return self.X.values + self.row_at(position) * self.X.d * self.X.item_bytes
+        return self.X.values + self.row_at(position) * self.row_bytes
 
     cdef void walk_packed(self, Py_ssize_t chunk, int worker) noexcept nogil:
         """A tree that cannot be packed is walked as it is stored, so that the batch's size never decides an error."""
@@ -310,7 +312,7 @@ cdef class Descent(Job):
         while tile.first_row < end:
             tile.n_rows = 1 if self.X.indptr else min(<Py_ssize_t>TILE_WALKS, end - tile.first_row)
             for i in range(tile.n_rows):
-                starts[i] = NULL if self.X.indptr else self.start_of(tile.first_row + i)
+                starts[i] = self.start_of(tile.first_row + i)
             tile.first_tree = 0
             while tile.first_tree < self.forest.n_trees:
                 tile.n_trees = min(TILE_WALKS // tile.n_rows, self.forest.n_trees - tile.first_tree)
