@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from fastml._core.data.validation import Array
-from fastml._core.storage import State
+from fastml._core.storage import State, stamped, upgraded
+from fastml._core.trees.compact import compacted, expanded
 from fastml._core.trees.walker import Walker
 from fastml._kernels.tree.walk import DAMAGED, NODE, StoredTree
 
@@ -139,10 +140,11 @@ class Tree:
         return held | {name: getattr(self, name) for name in _FIELDS}
 
     def __getstate__(self) -> State:
-        return self.to_arrays()
+        return stamped(compacted(self.to_arrays()))
 
     def __setstate__(self, state: State) -> None:
-        vars(self).update(vars(self.from_arrays(**state)))
+        arrays = expanded(upgraded(Tree, state)) if "_format" in state else state  # formats 1 and 2 hold them whole
+        vars(self).update(vars(self.from_arrays(**arrays)))
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
