@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_FEW_ROWS = 2000  # Python numbers this many values in the time that Polars takes to plan a query
+
 
 def has(data: Any, attribute: str) -> bool:
     """`hasattr`, which no name in the data can mislead."""
@@ -92,6 +94,16 @@ def distinct(column: Any) -> tuple[list[Any], NDArray[Any]]:
     if has(column, "factorize"):
         places, found = column.factorize()
         return [*found.tolist(), None], np.where(places < 0, len(found), places)
+    if has(column, "dictionary_encode") and (is_categorical(column) or is_text(column)):
+        # Decoded first, since each chunk has a dictionary of its own, which may hold repeats, nulls and unused values.
+        encoded = (column.cast(column.type.value_type) if is_categorical(column) else column).dictionary_encode()
+        whole = encoded.combine_chunks() if has(encoded, "combine_chunks") else encoded
+        return [*whole.dictionary.to_pylist(), None], whole.indices.fill_null(len(whole.dictionary)).to_numpy()
+    is_long_polars = has(column, "replace_strict") and len(column) > _FEW_ROWS
+    if is_long_polars and (is_categorical(column) or _type_name(column) == "string"):
+        found = column.unique(maintain_order=True).drop_nulls()
+        places = column.replace_strict(found, np.arange(len(found)), default=len(found))
+        return [*found.to_list(), None], places.to_numpy()
     if type(column) is np.ndarray and column.dtype.kind in "biuf":
         found, places = np.unique(column, return_inverse=True)
         return found.tolist(), places
