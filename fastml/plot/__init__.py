@@ -3,6 +3,7 @@
 from fastml.plot._boundary import decision_boundary
 from fastml.plot._clusters import clusters, elbow, silhouette_curve
 from fastml.plot._heatmap import ClusteredHeatmap, clustered_heatmap
+from fastml.plot._importances import feature_importances
 from fastml.plot._path import regularization_path
 from fastml.plot._regression import cost_contours, loss_curve, regression_fit
 from fastml.plot._tree import plot_tree
@@ -16,6 +17,7 @@ __all__ = [
     "decision_boundary",
     "elbow",
     "explained_variance",
+    "feature_importances",
     "loss_curve",
     "plot_tree",
     "regression_fit",
