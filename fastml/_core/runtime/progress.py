@@ -1,13 +1,18 @@
 """The progress bar behind `verbose=True`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Protocol
 
 from fastml._kernels.base.pool import progress_reporter
 
-Report = Callable[[int, int], None]
 
-_SILENT: AbstractContextManager[Report] = nullcontext(lambda done, total: None)
+class Report(Protocol):
+    def __call__(self, done: int, total: int, note: str = "") -> None: ...
+
+
+
+_SILENT: AbstractContextManager[Report] = nullcontext(lambda done, total, note="": None)
 
 
 def progress(verbose: int, label: str, *, nested: bool = True) -> AbstractContextManager[Report]:
@@ -19,9 +24,11 @@ def progress(verbose: int, label: str, *, nested: bool = True) -> AbstractContex
 def _bar(label: str, nested: bool) -> Iterator[Report]:
     from tqdm.auto import tqdm
 
-    with tqdm(desc=label, total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
+    with tqdm(desc=label, total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}") as bar:
 
-        def report(done: int, total: int) -> None:
+        def report(done: int, total: int, note: str = "") -> None:
+            if note:
+                bar.set_postfix_str(note, refresh=False)
             bar.update(min(done / max(total, 1), 1) - bar.n)
 
         token = progress_reporter.set(report if nested else None)

@@ -36,19 +36,26 @@ cdef struct LossTerms:
 cdef struct Constants:  # for the losses that have them
     double epsilon  # the error that costs nothing
     double width  # of the parabola that rounds a corner; positive
+    double quantile
 
 
 ctypedef LossTerms (*Formula)(vec score, vec target, Constants constants) noexcept nogil
 
 
-def loss_named(str name, double epsilon=0, double width=1):
-    cdef Constants constants = Constants(epsilon=epsilon, width=width)
+def loss_named(str name, double epsilon=0, double width=1, double quantile=0.5):
+    cdef Constants constants = Constants(epsilon=epsilon, width=width, quantile=quantile)
     if name == "half_squared_error":
         return pointwise(half_squared_error, constants)
     if name == "logistic":
         return pointwise(logistic, constants)
     if name == "poisson":
         return pointwise(poisson, constants)
+    if name == "gamma":
+        return pointwise(gamma, constants)
+    if name == "absolute_error":
+        return pointwise(absolute_error, constants)
+    if name == "pinball":
+        return pointwise(pinball, constants)
     if name == "squared_hinge":
         return pointwise(squared_hinge, constants)
     if name == "squared_epsilon_insensitive":
@@ -85,15 +92,34 @@ cdef LossTerms poisson(vec score, vec target, Constants constants) noexcept nogi
     """Half the deviance of a count y >= 0 from the mean e^z: y (e^t - 1 - t), where t = z - log y."""
     cdef vec mean = accurate_exp(score)
     cdef vec t = vmin(splat(2000), score - vlog2(target) * M_LN2)  # past the cap, the mean alone is infinite
-    cdef vec series = splat(1)  # 2 (e^t - 1 - t) / t^2, for where the difference cancels
-    cdef int k
-    for k in range(13, 2, -1):
-        series = mul_add(series, t * (1.0 / k), splat(1))
     return LossTerms(
-        value=vselect(less(vabs(t), splat(0.25)), 0.5 * target * t * t * series, mean - target - target * t),
+        value=vselect(less(vabs(t), splat(0.25)), target * exp_remainder(t), mean - target - target * t),
         gradient=mean - target,
         curvature=mean,
     )
+
+
+cdef LossTerms gamma(vec score, vec target, Constants constants) noexcept nogil:
+    """Half the deviance of an amount y > 0 from the mean e^z: e^t - 1 - t, where t = log y - z."""
+    cdef vec t = vlog2(target) * M_LN2 - score
+    cdef vec ratio = accurate_exp(t)
+    return LossTerms(
+        value=vselect(less(vabs(t), splat(0.25)), exp_remainder(t), ratio - 1.0 - t),
+        gradient=1.0 - ratio,
+        curvature=ratio,
+    )
+
+
+cdef LossTerms absolute_error(vec score, vec target, Constants constants) noexcept nogil:
+    """|z - y|. It has no curvature; the 1 in its place makes a Newton step a least-squares fit to the gradients."""
+    cdef vec slope = vselect(less(target, score), splat(1), splat(-1))
+    return LossTerms(value=vabs(score - target), gradient=slope, curvature=splat(1))
+
+
+cdef LossTerms pinball(vec score, vec target, Constants constants) noexcept nogil:
+    """q (y - z) below y, and (1 - q) (z - y) above it, which is least at the quantile q. Its curvature is 1 as well."""
+    cdef vec slope = vselect(less(target, score), splat(1 - constants.quantile), splat(-constants.quantile))
+    return LossTerms(value=slope * (score - target), gradient=slope, curvature=splat(1))
 
 
 cdef LossTerms squared_hinge(vec score, vec target, Constants constants) noexcept nogil:
@@ -135,6 +161,15 @@ cdef inline LossTerms huber_excess(vec excess, vec slope, double width) noexcept
         gradient=slope * u,
         curvature=vselect(inside, splat(0), vselect(beyond, splat(0), splat(1 / width))),
     )
+
+
+cdef inline vec exp_remainder(vec t) noexcept nogil:
+    """e^t - 1 - t by its series, for |t| < 1/4, where the difference cancels."""
+    cdef vec series = splat(1)
+    cdef int k
+    for k in range(13, 2, -1):
+        series = mul_add(series, t * (1.0 / k), splat(1))
+    return 0.5 * t * t * series
 
 
 cdef inline vec sign_of(vec x) noexcept nogil:
