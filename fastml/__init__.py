@@ -2,11 +2,13 @@
 
 from importlib import import_module
 from importlib.util import find_spec
-from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fastml._core.runtime.config import show_config
-from fastml._core.runtime.threads import threads
+from fastml import _kernels as _kernels  # which says so at once if they are not built
+
+if TYPE_CHECKING:
+    from fastml._core.runtime.config import show_config
+    from fastml._core.runtime.threads import threads
 
 __version__ = "0.1.0"
 
@@ -33,10 +35,15 @@ _TOPICS = (
     "tree",
 )
 
+_FUNCTIONS = {"show_config": "config", "threads": "threads"}  # and their modules in `_core.runtime`
+
 __all__ = ["show_config", "threads"]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
+    """Everything loads at its first use, so that a program can set its thread counts before NumPy reads them."""
+    if name in _FUNCTIONS:
+        return getattr(import_module(f"fastml._core.runtime.{_FUNCTIONS[name]}"), name)
     if name in _TOPICS:
         return import_module(f"fastml.{name}")
     raise AttributeError(f"module 'fastml' has no attribute {name!r}")

@@ -13,7 +13,7 @@ from fastml import backend
 parser = argparse.ArgumentParser(
     "python -m fastml", usage="%(prog)s [--report] (script.py | -m module) [args ...]", description=__doc__
 )
-parser.add_argument("--report", action="store_true", help="at the end, list what was accelerated and what was not")
+parser.add_argument("--report", action="store_true", help="at the end, list where the time went, and why")
 parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
 parser.add_argument("script", nargs=argparse.REMAINDER, help="the program and its arguments")
 chosen = parser.parse_args()
@@ -44,11 +44,12 @@ def program() -> tuple[ModuleType, CodeType]:
 
 
 sys.argv = command
-backend.enable()
+backend.enable(profile=chosen.report)
+pid = os.getpid()
 main, code = program()
 sys.modules["__main__"] = main
 try:
     exec(code, vars(main))
 finally:
-    if chosen.report:
+    if chosen.report and os.getpid() == pid:  # not in a forked child
         print(backend.report(), file=sys.stderr)

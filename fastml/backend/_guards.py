@@ -63,6 +63,12 @@ def rewound_on_failure(random_state: Any) -> Iterator[None]:
         raise
 
 
+def require_short_indices(X: Any) -> None:
+    """liblinear and SAG refuse any others."""
+    if is_sparse(X) and any(getattr(X, name, np.intc(0)).dtype == np.int64 for name in ("indices", "row")):
+        raise Unsupported("64-bit sparse indices")
+
+
 def require_scipy_metric(metric: Any) -> None:
     if metric in _OWN_METRICS:
         raise Unsupported(f"metric={metric!r}")

@@ -19,6 +19,7 @@ def enclosing({free}):
 """
 
 
+@functools.cache
 def _forwarding_code(free: tuple[str, ...]) -> CodeType:
     namespace: dict[str, Any] = {}
     exec(compile(_FORWARDING.format(free=", ".join(free)), "<fastml.backend>", "exec"), namespace)
@@ -38,6 +39,7 @@ def copy_function(function: FunctionType) -> FunctionType:
 class Patches:
     def __init__(self) -> None:
         self.active = False
+        self.profiling = False
         self._replaced: list[tuple[Any, str, Any]] = []
         self._originals: dict[Any, Any] = {}  # by the method that wraps each
 
@@ -46,7 +48,7 @@ class Patches:
         self._replaced.append((owner, name, old))
         setattr(owner, name, new)
 
-    def redirect(self, function: FunctionType, target: Callable[..., Any]) -> None:
+    def redirect(self, function: Any, target: Callable[..., Any]) -> None:
         """Make `function` call `target`. It stays the same object, wherever it is imported, pickled or compared."""
         self.replace(function, "__signature__", inspect.signature(function))
         self.replace(function, "__kwdefaults__", (function.__kwdefaults__ or {}) | {"_target": target})
@@ -65,8 +67,11 @@ class Patches:
             found.fn = method
         self.replace(owner, name, found if conditional else method)
 
+    def made(self, method: Any) -> bool:
+        return method in self._originals
+
     def undo(self) -> None:
-        self.active = False
+        self.active = self.profiling = False
         self._originals.clear()
         while self._replaced:
             owner, name, old = self._replaced.pop()

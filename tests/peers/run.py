@@ -74,5 +74,5 @@ if __name__ == "__main__":
         "Expected failures:", ", ".join(f"{name} ({count})" for name, count in tally.expected.most_common()) or "none"
     )
     print(f"{passed:,} of {passed + failed:,} of the peers' tests pass ({passed / max(passed + failed, 1):.1%})")
-    print(report[0])
+    print(*report[: None if names else 1], sep="\n")
     sys.exit("\n".join(["Unexpected failures:", *problems]) if problems else status > 1 or not passed)

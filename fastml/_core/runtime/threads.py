@@ -9,16 +9,34 @@ from numbers import Integral
 from fastml._core.runtime.limits import cpu_quota
 from fastml._kernels.base import pool
 
+_outside_limit: int | None = None  # from threadpoolctl
+
+
+def core_count() -> int:
+    """The cores that this process may run on, and has the quota for."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(cores, cpu_quota(), pool.MAX_THREADS))
+
 
 def _default_count() -> int:
+    if _outside_limit:
+        return _outside_limit
     if chosen := os.environ.get("FASTML_NUM_THREADS"):
         if not chosen.strip().isdecimal() or int(chosen) < 1:
             raise ValueError(f"FASTML_NUM_THREADS must be a positive integer; got {chosen!r}.")
         return min(int(chosen), pool.MAX_THREADS)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     openmp = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    wanted = int(openmp) if openmp.isdecimal() and int(openmp) else cores
-    return math.ceil(min(cores, cpu_quota(), wanted, pool.MAX_THREADS))
+    return min(core_count(), int(openmp)) if openmp.isdecimal() and int(openmp) else core_count()
+
+
+def set_default_count(n: int) -> None:
+    """Change the default for every thread of this process, and for the children that it forks."""
+    global _outside_limit
+    count = max(1, min(n, pool.MAX_THREADS))
+    _outside_limit = None
+    if count != _default_count():
+        _outside_limit = count
+    pool.set_default_count(count)
 
 
 @contextmanager

@@ -89,7 +89,11 @@ cdef extern from * nogil:
     """static __thread void *current_nest;"""
     void* current_nest
 
+cdef extern from *:
+    """Py_EXPORTED_SYMBOL int fastml_thread_pool = 1;  /* by which threadpoolctl knows this library */"""
+
 cdef Pool pool
+pool.default_threads = 1
 cdef object limit_variable = thread_limit
 
 
@@ -98,6 +102,15 @@ def reset(int default_threads):
     global current_nest
     current_nest = NULL
     memset(&pool, 0, sizeof(pool))
+    pool.default_threads = default_threads
+
+
+def default_count():
+    """The number of threads where no `thread_limit` is set."""
+    return pool.default_threads
+
+
+def set_default_count(int default_threads):
     pool.default_threads = default_threads
 
 

@@ -77,6 +77,7 @@ class ElasticNetCV(Adapter):
         "cv": lambda cv: not isinstance(cv, Iterator),
     }
     fit_only = tuple(only)
+    takes_zero_weights = True
 
     def check(self, model: Any, X: Any, y: Any) -> None:
         if sklearn.get_config()["enable_metadata_routing"]:

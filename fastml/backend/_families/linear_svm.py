@@ -8,6 +8,7 @@ from fastml import svm
 from fastml._core.data.targets import encode_labels
 from fastml._core.estimator import as_random_state
 from fastml.backend._adapter import Adapter, Unsupported, one_of
+from fastml.backend._guards import require_short_indices
 
 CLASSES = {"sklearn.svm.LinearSVC": "fit", "sklearn.svm.LinearSVR": "fit"}
 
@@ -26,8 +27,7 @@ class LinearSVR(Adapter):
         plain, lasso = not model.loss.startswith("squared"), getattr(model, "penalty", "l2") == "l1"
         if model.dual != "auto" and (lasso if model.dual else plain):
             raise Unsupported(f"dual={model.dual} with this loss and penalty")
-        if any(getattr(X, name, np.intc(0)).dtype == np.int64 for name in ("indices", "row") if hasattr(X, "tocsr")):
-            raise Unsupported("64-bit sparse indices")
+        require_short_indices(X)
 
     def fit(self, model: Any, twin: Any, X: Any, y: Any, **arguments: Any) -> None:
         """The original draws a seed for liblinear, which later draws from the same generator must follow."""

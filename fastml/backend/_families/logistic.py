@@ -12,9 +12,9 @@ import numpy as np
 import sklearn
 
 from fastml import linear_model
-from fastml._core.estimator import as_random_state
+from fastml._core.estimator import ConvergenceWarning, as_random_state
 from fastml.backend._adapter import Adapter, State, Unsupported
-from fastml.backend._guards import UNSET, is_set, rewound_on_failure
+from fastml.backend._guards import UNSET, is_set, require_short_indices, rewound_on_failure
 
 CLASSES = {"sklearn.linear_model.LogisticRegression": "fit", "sklearn.linear_model.LogisticRegressionCV": "fit"}
 
@@ -24,7 +24,11 @@ _BRIEF = {"class_weight": None, "random_state": 0, "tol": 1e6, "max_iter": 100} 
 
 class LogisticRegression(Adapter):
     ours: Any = linear_model.LogisticRegression
-    fit_only: tuple[str, ...] = ("alpha",)
+    only: ClassVar = {
+        "max_iter": lambda max_iter: max_iter >= 100,  # a low one is a request for the solver's own unfinished answer
+        "cv": lambda cv: not hasattr(cv, "__next__"),  # the original could not read such folds after a failed attempt
+    }
+    fit_only = ("alpha", "max_iter", "cv", "scoring")
     takes_zero_weights = True
     resumes = True
 
@@ -36,6 +40,10 @@ class LogisticRegression(Adapter):
         if "solver" not in given and (np.any(ratios) or given.get("penalty") in ("l1", "elasticnet")):
             given["solver"] = "saga"  # the original's default has no L1 penalty
         return given
+
+    def check(self, model: Any, X: Any, y: Any) -> None:
+        if model.solver in _SEEDED:
+            require_short_indices(X)
 
     def fit(self, model: Any, twin: Any, X: Any, y: Any, **arguments: Any) -> None:
         twin._warn = _refuse_unfinished
@@ -76,10 +84,6 @@ class LogisticRegression(Adapter):
 
 class LogisticRegressionCV(LogisticRegression):
     ours = linear_model.LogisticRegressionCV
-    only: ClassVar = {
-        "cv": lambda cv: not hasattr(cv, "__next__")
-    }  # the original could not read such folds after a failure
-    fit_only = ("cv", "scoring")
 
     def parameters(self, model: Any, fitting: bool) -> dict[str, Any]:
         return {"use_legacy_attributes": "alphas" not in self.defaults} | super().parameters(model, fitting)
@@ -89,6 +93,7 @@ class LogisticRegressionCV(LogisticRegression):
         return super().peer_parameters(twin) | (legacy if legacy.keys() <= self.defaults.keys() else {})
 
     def check(self, model: Any, X: Any, y: Any) -> None:
+        super().check(model, X, y)
         if sklearn.get_config()["enable_metadata_routing"]:
             raise Unsupported("metadata routing")
 
@@ -99,8 +104,12 @@ def _refuse_unfinished(message: str, stacklevel: int) -> None:
 
 @functools.lru_cache(maxsize=256, typed=True)
 def _fit_two_rows(peer: Any, dtype: Any, d: int, **options: Any) -> tuple[Any, list[Any]]:
+    if isinstance(options.get("l1_ratios"), tuple):  # which was so that it could be a key
+        options["l1_ratios"] = np.array(options["l1_ratios"])
     with warnings.catch_warnings(record=True, action="always") as given:
-        return peer(**options).fit(np.eye(2, d, dtype=dtype), np.arange(2)), given
+        rehearsal = peer(**options).fit(np.eye(2, d, dtype=dtype), np.arange(2))
+    about_the_rows = (RuntimeWarning, ConvergenceWarning)
+    return rehearsal, [warning for warning in given if not issubclass(warning.category, about_the_rows)]
 
 
 def _state(rehearsal: Any, twin: Any) -> dict[str, Any]:

@@ -20,7 +20,7 @@ class MLPRegressor(Adapter):
 
     def to_sklearn(self, twin: Any, model: Any) -> State:
         return super().to_sklearn(twin, model) | {
-            "_no_improvement_count": 0,
+            "_no_improvement_count": _idle_epochs(twin),
             "_best_coefs": twin.coefs_,
             "_best_intercepts": twin.intercepts_,
             "_optimizer": _their_optimiser(twin, model),
@@ -42,6 +42,13 @@ class MLPClassifier(MLPRegressor):
         several_labels = twin.out_activation_ == "logistic" and twin.n_outputs_ > 1
         labels = np.eye(twin.n_outputs_, dtype=int) if several_labels else twin.classes_
         return super().to_sklearn(twin, model) | {"_label_binarizer": LabelBinarizer().fit(labels)}
+
+
+def _idle_epochs(twin: Any) -> int:
+    """How many of the last epochs have failed to better the best before them by `tol`."""
+    losses = -np.array(twin.validation_scores_) if twin.early_stopping else np.array(twin.loss_curve_)
+    better = np.flatnonzero(losses[1:] <= np.minimum.accumulate(losses)[:-1] - twin.tol)
+    return len(losses) - 1 - (int(better[-1]) + 1 if len(better) else 0)
 
 
 def _their_optimiser(twin: Any, model: Any) -> Any:

@@ -20,13 +20,12 @@ class PCA(Adapter):
     def fit(self, model: Any, twin: Any, X: Any, y: Any, **arguments: Any) -> None:
         """Where the original would pick its randomized solver, draw what it would, for later draws' sake."""
         super().fit(model, twin, X, y, **arguments)
-        n, d, k = twin.n_samples_, twin.n_features_in_, model.n_components or twin.n_components_
-        suits = not (d <= 1000 and n >= 10 * d) and max(n, d) > 500 and 1 <= k < 0.8 * min(n, d)
-        if model.svd_solver == "randomized" or (model.svd_solver == "auto" and suits):
-            as_random_state(model.random_state, briefly=True).normal(size=(min(n, d), k + model.n_oversamples))
+        if _solver(model, twin) == "randomized":
+            shape = min(twin.n_samples_, twin.n_features_in_), twin.n_components_ + model.n_oversamples
+            as_random_state(model.random_state, briefly=True).normal(size=shape)
 
     def to_sklearn(self, twin: Any, model: Any) -> State:
-        return super().to_sklearn(twin, model) | {"_fit_svd_solver": "full"}  # which is exact, as ours is
+        return super().to_sklearn(twin, model) | {"_fit_svd_solver": _solver(model, twin)}
 
     def from_sklearn(self, model: Any, twin: Any) -> State:
         """The original whitens by the variances, and the twin by the singular values."""
@@ -38,3 +37,13 @@ class PCA(Adapter):
     def sources(self, model: Any) -> list[Any]:
         """The twin from `fit` is kept for the digits of a mean of long integers."""
         return [fitted_attributes(model)]
+
+
+def _solver(model: Any, twin: Any) -> str:
+    """The one that the original picks, by its documented rule."""
+    n, d, k = twin.n_samples_, twin.n_features_in_, model.n_components or twin.n_components_
+    if model.svd_solver != "auto":
+        return model.svd_solver
+    if d <= 1000 and n >= 10 * d:
+        return "covariance_eigh"
+    return "randomized" if max(n, d) > 500 and 1 <= k < 0.8 * min(n, d) else "full"

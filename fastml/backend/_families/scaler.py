@@ -17,8 +17,13 @@ class StandardScaler(Adapter):
         super().fit(model, twin, X, y, **arguments)
         if twin.scale_ is None:
             return
-        if ((twin.var_ > 0) & (twin.scale_ < 1e-15 * twin.n_samples_seen_ * abs(twin.mean_))).any():
-            raise Unsupported("a feature so nearly constant that the original may not scale it")
+        deviation = np.sqrt(twin.var_)
+        scaled_here = np.isclose(twin.scale_, deviation, rtol=1e-9, atol=0)
+        rounding = (
+            np.finfo(np.float64).eps * twin.n_samples_seen_ * abs(twin.mean_)
+        )  # the original scales what exceeds it
+        if np.where(scaled_here, deviation < 4 * rounding, deviation > rounding / 4).any():
+            raise Unsupported("a feature so nearly constant that the original may judge it otherwise")
 
     def from_sklearn(self, model: Any, twin: Any) -> State:
         zeros = np.zeros(model.n_features_in_)

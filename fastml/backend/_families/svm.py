@@ -52,6 +52,8 @@ class SVR(Adapter):
         sign = -1 if classifies and len(model.classes_) == 2 else 1
         if model.kernel not in _KINDS or (classifies and len(model._n_support) != len(model.classes_)):
             raise Unsupported("an unknown kernel, or a class of weight 0")
+        if model.n_support_.sum() != len(model.support_):
+            raise Unsupported("counts of support vectors that do not add up")
         function = {"kind": _KINDS[model.kernel], "gamma": float(model._gamma), "unit": 1.0}
         state = super().from_sklearn(model, twin) | {
             "dual_coef_": sign * model._dual_coef_,
