@@ -1,1 +1,10 @@
 """Forests and gradient boosting, with the names and signatures of `sklearn.ensemble`."""
+
+from fastml.ensemble._forest_models import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+
+__all__ = ["ExtraTreesClassifier", "ExtraTreesRegressor", "RandomForestClassifier", "RandomForestRegressor"]

@@ -118,8 +118,10 @@ def test_nothing_recurses_on_depth():
     "bad",
     [
         {"criterion": "poisson"},
-        {"splitter": "random"},
-        {"monotonic_cst": [1, 0, 0, 0]},
+        {"splitter": "worst"},
+        {"monotonic_cst": [1, 0, 0, 0]},  # of three classes
+        {"monotonic_cst": [2, 0, 0, 0]},
+        {"monotonic_cst": [0]},
         {"max_depth": 0},
         {"max_depth": 2.5},
         {"min_samples_split": 1},

@@ -1,7 +1,7 @@
 """Columns of large integers in a table that is read as float64, such as ids or nanoseconds beside floats.
 
 Each value is held as a complex number: the nearest float, and what rounding took from it. NumPy sorts complex numbers
-by the first part and then the second, which is the integers' order. A tree only compares, so its kernels get ranks.
+by the first part and then the second, which is the integers' order. A tree only compares, so its kernels get stand-ins.
 """
 
 import math
@@ -44,6 +44,17 @@ def large_integers(X: Any, matrix: Array) -> LargeIntegers:
     return pairs
 
 
+def long_integers(matrix: Array) -> LargeIntegers:
+    """The columns of a matrix of 64-bit integers whose values, or the halves between them, floats would round."""
+    if matrix.dtype not in (np.int64, np.uint64) or extent(matrix)[1] < 2**52:
+        return {}
+    nearest = matrix.T.astype(np.float64)
+    features = np.flatnonzero(np.abs(nearest).max(axis=1) >= 2**52).tolist()
+    return {
+        feature: nearest[feature] + 1j * rounding_error(matrix[:, feature], nearest[feature]) for feature in features
+    }
+
+
 def ranked(matrix: Array, pairs: LargeIntegers) -> Array:
     """The matrix with ranks in these columns. NaN stays."""
     if pairs:
@@ -51,15 +62,6 @@ def ranked(matrix: Array, pairs: LargeIntegers) -> Array:
     for feature, values in pairs.items():
         matrix[:, feature] = np.where(np.isnan(values), math.nan, np.unique(values, return_inverse=True)[1])
     return matrix
-
-
-def ranked_thresholds(pairs: LargeIntegers, features: Array, thresholds: Array, remainders: Array) -> Array:
-    """Thresholds that part the ranks as these part the values."""
-    thresholds = thresholds.copy()
-    for feature, values in pairs.items():
-        nodes = (features == feature) & np.isfinite(thresholds)
-        thresholds[nodes] = np.unique(values).searchsorted(thresholds[nodes] + 1j * remainders[nodes], "right") - 0.5
-    return thresholds
 
 
 def widest_remainders(thresholds: Array) -> Array:
@@ -70,11 +72,38 @@ def widest_remainders(thresholds: Array) -> Array:
     return remainders
 
 
-def midway(low: Array, high: Array) -> tuple[Array, Array]:
-    """The nearest floats to the means of these pairs, and what rounding took, by Knuth's two-sum."""
-    a, b = low.real / 2, high.real / 2
-    total = a + b
-    from_b = total - a
-    rest = (a - (total - from_b)) + (b - from_b) + (low.imag + high.imag) / 2
+def pair_sum(a: Array, b: Array) -> Array:
+    """a + b as a pair, by Knuth's two-sum."""
+    total = a.real + b.real
+    from_b = total - a.real
+    rest = (a.real - (total - from_b)) + (b.real - from_b) + (a.imag + b.imag)
     nearest = total + rest
-    return nearest, (total - nearest) + rest
+    return nearest + 1j * ((total - nearest) + rest)
+
+
+def midway(low: Array, high: Array) -> tuple[Array, Array]:
+    """The nearest floats to the means of these pairs, and what rounding took."""
+    middle = pair_sum(low / 2, high / 2)
+    return middle.real, middle.imag
+
+
+class StandIn:
+    """A column of floats in the order of these pairs: their offsets from the least, nudged apart where those tie."""
+
+    def __init__(self, pairs: Array) -> None:
+        present = ~np.isnan(pairs)
+        self.values, places = np.unique(pairs[present], return_inverse=True)
+        offsets = np.abs(pair_sum(self.values / 2, -self.values[:1] / 2).real)  # halved, so that none overflows
+        steps = np.arange(len(offsets))  # a positive float's bits count up with it
+        self.offsets = (np.maximum.accumulate(offsets.view(np.int64) - steps) + steps).view(np.float64)
+        self.column = np.full(len(pairs), math.nan)
+        self.column[present] = self.offsets[places]
+
+    def exact(self, thresholds: Array) -> tuple[Array, Array]:
+        """Thresholds, and what rounding took from them, that part the values as these part the column."""
+        above = self.offsets.searchsorted(thresholds, "right")
+        low, high = self.values[above - 1], self.values[above]
+        shifted = pair_sum(self.values[:1] / 2, thresholds) * 2
+        parting = np.where((low <= shifted) & (shifted < high), shifted, pair_sum(low / 2, high / 2))
+        parting = np.where(parting < high, parting, low)  # adjacent floats beside the integers
+        return parting.real, parting.imag

@@ -1,15 +1,14 @@
 """Growing, pruning and walking decision trees (Breiman et al., 1984, "Classification and Regression Trees").
 
-    sort          each feature's rows in order of value
-    criterion     what a split gains, from sums over its rows: a new impurity goes here
-    splitter      which splits of a feature are tried: a new way to propose them goes here
-    grow          which node is split next, on which features, and by which thread
-    prune         depth-first numbering and cost-complexity pruning
-    node_values   each node's weight, prediction and impurity
-    walk          sends rows down a stored tree
+    feature_matrix   X by node and feature, as ranks; `dense_features` and `sparse_features` make them, by `sort`
+    criterion        a node's sums, and what a cut gains (`cuts`): a new impurity goes here
+    splitter         which cuts of a feature are proposed: `categories`, `random_cuts`, or every threshold
+    thresholds       the best of the proposed cuts, from sums; `medians` does the same for the absolute error
+    grow             which node is split next, on which features, and by which thread
+    build            one whole tree: its `bootstrap`, growth, `prune` and `node_values`
+    walk             sends rows down stored trees
 
-`walk` and `prune` see only arrays by node. So a new kind of tree, such as one grown from histograms of gradients, is a
-new grower beside `grow` whose nodes are stored as a `fastml.tree.Tree`.
+`walk` sees only a `node` and its values, so any grower, such as boosting's, can store a `fastml.tree.Tree`.
 """
 
 from fastml._kernels import add_instruction_set

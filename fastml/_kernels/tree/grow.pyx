@@ -1,407 +1,273 @@
-"""Grow a tree from sorted features, which each split partitions stably, so nothing is sorted again.
-
-Where nodes draw few of many features, it is cheaper for each node to sort just those.
+"""Which node is split next, on which features, and by which thread.
 
 Large nodes are taken one at a time, best first, with the threads sharing their features. The subtrees below them
 then go to one thread each. A node's split depends only on its rows and its seed, so the schedule cannot show.
 """
 
-cimport cython
-cimport numpy as cnp
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy, memset
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
 from fastml._kernels.base.pool cimport Job, Task, atomic_add, atomic_get
-from fastml._kernels.base.random cimport random_at
-from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div
-from fastml._kernels.tree.criterion cimport (
-    Criterion, Impurity, NodeStats, RowTerm, init_node_stats, make_criterion, most_slots, sum_node
-)
-from fastml._kernels.tree.growing_node cimport (
-    LEFT_SEED, NO_NODE, RIGHT_SEED, GrowingNode, draw_features, drop_constant_features, partition_entries,
-    partition_rows, restore_order,
-)
+from fastml._kernels.base.random cimport random_at, random_below
+from fastml._kernels.base.scalar cimport ceil_div
+from fastml._kernels.tree.criterion cimport Criterion, Impurity, init_node_stats, sum_node
+from fastml._kernels.tree.feature_matrix cimport FeatureMatrix
+from fastml._kernels.tree.growing_node cimport NO_NODE, GrowingNode, number_nodes, push_children
+from fastml._kernels.tree.medians cimport init_medians, open_medians
 from fastml._kernels.tree.skew_heap cimport EMPTY_HEAP, SkewLink, pop, push
-from fastml._kernels.tree.sort cimport (
-    MISSING, FeatureMatrix, RankedRow, SortBuffers, SortedFeature, new_sort_buffers, varies
-)
+from fastml._kernels.tree.split cimport OpenNode, SplitRules, Splitter, beats, has_split, interrupted, rounded_gain
 from fastml._kernels.tree.splitter cimport (
-    Split, SplitKind, SplitRules, Splitter, beats, has_split, init_splitter, mark_right, reset_splitter, rounded_gain,
-    scan_feature,
+    MISSING_LEFT, NONE_MISSING, Sides, find_sides, init_splitter, reset_splitter, try_feature
 )
-
-import numpy as np
-
-cnp.import_array()
 
 cdef enum:
     ALL_WORKERS = -1  # in place of a worker: they share the node's features, and the first keeps its sums
-    WORK_PER_CHUNK = 8192  # rows times features
-    SORTING_COST = 8  # relative to scanning
-    MOST_PRIVATE_TERMS = 1 << 24  # in all threads; sharing terms saves memory, but shares cache lines
+    WORK_PER_CHUNK = 4096  # rows times features
+    WORK_PER_NODE = 256  # the least, for counting toward a look for Ctrl-C
     NODES_PER_CLAIM = 64
     SUBTREES_PER_THREAD = 8  # at least, to keep the threads level
-    MOST_SUBTREE_WORK = 1 << 24  # rows times features times sums: a subtree's node does not look for Ctrl-C
-    NODES_BETWEEN_POLLS = 32  # for Ctrl-C, if they are small
-    MOST_ROWS_IN_SMALL_NODE = 64
 
-NODE = np.dtype({  # the fields of GrowingNode up to the gain, in its order
-    "names": "left right start count depth feature missing_left n_left low_row high_row gain".split(),
-    "formats": [np.intp] * 10 + [np.float64],
-    "itemsize": sizeof(GrowingNode),
-})
-
-cdef struct GrowerWorkspace:  # one thread's
-    Splitter splitter
-    NodeStats stats
-    uint8_t* goes_right  # (n,), by row
-    uint32_t* right_rows  # (n,), set aside during a partition
-    RankedRow* right_entries  # (n,), likewise; only if presorted
-    SortedFeature* all_features  # (d,), to draw from, and in order between uses; only if not presorted
-    SortBuffers sort_buffers  # only if not presorted
-    Py_ssize_t next_node, n_claimed  # its unused nodes
-    char padding[<Py_ssize_t>CACHE_LINE]
+cdef enum:  # what a node draws from `random_at(~seed, ...)`; the splitter draws from `seed` itself
+    LEFT_SEED
+    RIGHT_SEED
+    FEATURES_SEED
 
 
-@cython.final
 cdef class Grower(Job):
-    cdef FeatureMatrix X
-    cdef bint presorted
-    cdef Py_ssize_t max_depth, min_samples_split, max_features, max_leaves
-    cdef double min_gain
-    cdef GrowerWorkspace* workspaces  # by worker
-    cdef uint32_t* rows  # (n,), with each node's side by side
-    cdef GrowingNode* nodes
-    cdef int64_t n_nodes
-    cdef SkewLink* links  # by node
-    cdef Py_ssize_t* subtrees  # their roots
-    cdef GrowingNode* shared_node  # the threads are sharing its features [shared_begin, shared_end)
-    cdef Py_ssize_t shared_begin, shared_end, features_per_chunk
+    """Grows one tree after another, in the same memory."""
 
-    cdef inline GrowerWorkspace* workspace(self, int worker) noexcept nogil:
-        return self.workspaces + (0 if worker == ALL_WORKERS else worker)
-
-    cdef int share_features(self, Task task, GrowingNode* node, Py_ssize_t begin, Py_ssize_t end) except -1 nogil:
-        self.check()
-        self.shared_node = node
-        self.shared_begin, self.shared_end = begin, end
-        self.features_per_chunk = ceil_div(WORK_PER_CHUNK, node.count * (1 if self.presorted else SORTING_COST))
-        return self.run(task, ceil_div(end - begin, self.features_per_chunk))
-
-    # Choosing a node's split
-
-    cdef bint may_split(self, const GrowingNode* node) noexcept nogil:
-        return node.depth < self.max_depth and node.count >= self.min_samples_split
-
-    cdef SortedFeature sort_feature(self, const GrowingNode* node, Py_ssize_t index, int worker) noexcept nogil:
-        cdef SortBuffers buffers = self.workspaces[worker].sort_buffers
-        return self.X.sort_rows(self, worker, index, self.rows + node.start, node.count, buffers)
-
-    cdef void try_feature(
-        self, const GrowingNode* node, Py_ssize_t i, const NodeStats* stats, int worker
-    ) noexcept nogil:
-        cdef SortedFeature feature = node.features[i]
-        if not self.presorted:
-            feature = self.sort_feature(node, feature.index, worker)
-        if not atomic_get(&self.stopped) and (self.presorted or varies(feature, node.count)):
-            scan_feature(&self.workspaces[worker].splitter, stats, feature)
-
-    cdef void try_chunk(self, Py_ssize_t chunk, int worker) noexcept nogil:
-        cdef Py_ssize_t i, begin = self.shared_begin + chunk * self.features_per_chunk
-        for i in range(begin, min(begin + self.features_per_chunk, self.shared_end)):
-            self.try_feature(self.shared_node, i, &self.workspace(ALL_WORKERS).stats, worker)
-
-    cdef int try_features(self, GrowingNode* node, Py_ssize_t begin, Py_ssize_t end, int worker) except -1 nogil:
-        """Leave the best split on the node's features [begin, end) in the worker's workspace."""
-        cdef GrowerWorkspace* own = self.workspace(worker)
-        cdef const Split* found
+    cdef int prepare(self, Criterion criterion, SplitRules rules, Py_ssize_t most_rows) except -1:
+        """Make room for trees of up to `most_rows`, once `X`, `limits`, `rows` and `n_threads` are set."""
+        cdef GrowerWorkspace* own
         cdef Py_ssize_t i
-        if worker != ALL_WORKERS:
-            for i in range(begin, end):
-                self.try_feature(node, i, &own.stats, worker)
-            return 0
-        for i in range(self.n_threads):
-            reset_splitter(&self.workspaces[i].splitter, node.seed)
-        self.share_features(<Task>Grower.try_chunk, node, begin, end)
-        for i in range(1, self.n_threads):
-            found = &self.workspaces[i].splitter.best
-            if beats(found.score, found.priority, &own.splitter.best):
-                own.splitter.best = found[0]
+        cdef int worker
+        cdef FeatureMatrix X = self.X
+        cdef Limits limits = self.limits
+        self.largest_subtree = most_rows if self.n_threads == 1 else most_rows // (SUBTREES_PER_THREAD * self.n_threads)
+        if limits.max_leaves < most_rows:  # all splits compete for the leaves, so they need one queue
+            self.largest_subtree = 0
+        self.workspaces = <GrowerWorkspace*>self.allocate_zeros(self.n_threads, sizeof(GrowerWorkspace))
+        for worker in range(self.n_threads):
+            own = self.workspaces + worker
+            init_node_stats(&own.node.stats, self, criterion, self.largest_subtree if worker else most_rows)
+            X.init_node_rows(&own.node.rows, self, limits.max_features)
+            init_splitter(&own.splitter, self, worker, rules, &criterion, most_rows)
+            if criterion.impurity == Impurity.ABSOLUTE_ERROR:
+                init_medians(&own.splitter, &own.node, self, most_rows)
+            reset_splitter(&own.splitter, &own.node)
+            own.features = self.new_int32s(X.d)
+            for i in range(X.d):
+                own.features[i] = i
+
+        cdef Py_ssize_t most_leaves = min(limits.max_leaves, max(most_rows // rules.min_samples_leaf, 1))
+        cdef Py_ssize_t most_nodes = 2 * min(most_leaves, <Py_ssize_t>1 << min(limits.max_depth, 40))
+        cdef Py_ssize_t most_large_nodes = 1 if self.largest_subtree == most_rows else most_nodes
+        cdef Py_ssize_t most_claimed = most_nodes + NODES_PER_CLAIM * self.n_threads
+        self.tree.rows = self.rows
+        self.tree.nodes = <GrowingNode*>self.allocate(most_claimed, sizeof(GrowingNode))
+        self.tree.preorder = self.new_int32s(most_nodes)
+        self.links = <SkewLink*>self.allocate(most_large_nodes, sizeof(SkewLink))
+        self.subtrees = self.new_int32s(most_large_nodes)
         return 0
 
-    cdef int find_split(self, GrowingNode* node, int worker) except -1 nogil:
-        """Try `max_features` features, and then more until one can be split."""
-        cdef GrowerWorkspace* own = self.workspace(worker)
-        if self.presorted:
-            drop_constant_features(node)
-        else:
-            node.features = own.all_features
-            node.n_features = self.X.d
-        cdef Py_ssize_t n_drawn = node.n_features
-        if self.max_features < self.X.d:
-            n_drawn = draw_features(node, 0, self.max_features, self.X.d)
-        self.try_features(node, 0, n_drawn, worker)
-        while not has_split(&own.splitter) and n_drawn < node.n_features:
-            n_drawn = draw_features(node, n_drawn, 1, node.n_features - n_drawn)
-            self.try_features(node, n_drawn - 1, n_drawn, worker)
-        if not self.presorted:
-            restore_order(own.all_features, n_drawn)
-        return 0
-
-    cdef bint choose_split(self, GrowingNode* node, int worker) except -1 nogil:
-        """Choose the node's split and order its rows by it; or leave it a leaf, and return False."""
-        cdef GrowerWorkspace* own = self.workspace(worker)
-        cdef Split* best = &own.splitter.best
-        cdef int thread = own.splitter.worker
-        reset_splitter(&own.splitter, node.seed)
-        if self.may_split(node) and sum_node(&own.stats, self.rows + node.start, node.count, self, thread):
-            self.find_split(node, worker)
-        if not has_split(&own.splitter) or best.gain < self.min_gain:
-            self.release_features(node)
-            self.advance(node.count)
-            return False
-        if not self.presorted:  # later features have overwritten the best one's order
-            best.feature = self.sort_feature(node, best.feature.index, thread)
-            if atomic_get(&self.stopped):  # the sort may be unfinished
-                return False
-        self.record_split(node, own)
-        return True
-
-    cdef void record_split(self, GrowingNode* node, GrowerWorkspace* own) noexcept nogil:
-        cdef const Split* best = &own.splitter.best
-        cdef const RankedRow* entries = best.feature.entries
-        cdef uint32_t* rows = self.rows + node.start
-        cdef uint8_t* goes_right = own.goes_right
-        cdef Py_ssize_t i, count = node.count
-        for i in range(count):
-            goes_right[rows[i]] = False
-        mark_right(&own.splitter, &own.stats, goes_right)
-        node.n_left = partition_rows(rows, count, goes_right, own.right_rows)
-        node.feature = best.feature.index
-        node.gain = best.gain
-        if entries[0].rank == MISSING:
-            node.missing_left = not goes_right[entries[0].row]
-        else:  # none was seen, so they will follow the most rows
-            node.missing_left = node.n_left > count - node.n_left
-        if best.kind == SplitKind.THRESHOLD:
-            node.high_row = entries[best.end - 1].row
-            node.low_row = entries[best.end].row if best.end < best.feature.count else self.X.lowest_row[node.feature]
-
-    # Making its children
-
-    cdef void init_node(
-        self, Py_ssize_t index, Py_ssize_t start, Py_ssize_t count, Py_ssize_t depth, uint64_t seed
-    ) noexcept nogil:
-        cdef GrowingNode* node = self.nodes + index
-        memset(node, 0, sizeof(GrowingNode))
-        node.left = node.right = NO_NODE
-        node.start, node.count = start, count
-        node.depth = depth
-        node.seed = seed
-
-    cdef Py_ssize_t claim_two_nodes(self, int worker) noexcept nogil:
-        """Subtrees claim nodes in batches, so that threads do not share cache lines."""
-        if worker == ALL_WORKERS:
-            return atomic_add(&self.n_nodes, 2)
-        cdef GrowerWorkspace* own = self.workspaces + worker
-        if own.n_claimed == 0:
-            own.next_node = atomic_add(&self.n_nodes, NODES_PER_CLAIM)
-            own.n_claimed = NODES_PER_CLAIM
-            memset(self.nodes + own.next_node, 0, NODES_PER_CLAIM * sizeof(GrowingNode))
-        own.next_node += 2
-        own.n_claimed -= 2
-        return own.next_node - 2
-
-    cdef void release_features(self, GrowingNode* node) noexcept nogil:
-        if self.presorted:
-            free(node.features)
-        node.features = NULL
-
-    cdef void partition_feature(
-        self, const GrowingNode* node, Py_ssize_t i, const uint8_t* goes_right, int worker
-    ) noexcept nogil:
-        """Cut the node's i-th feature down to its left child's rows, and give the rest to the right child."""
-        cdef SortedFeature whole = node.features[i]
-        cdef Py_ssize_t n_left = partition_entries(whole, goes_right, self.workspaces[worker].right_entries)
-        node.features[i].count = n_left
-        self.nodes[node.right].features[i] = SortedFeature(whole.entries + n_left, whole.count - n_left, whole.index)
-
-    cdef void partition_chunk(self, Py_ssize_t chunk, int worker) noexcept nogil:
-        cdef Py_ssize_t i, begin = self.shared_begin + chunk * self.features_per_chunk
-        for i in range(begin, min(begin + self.features_per_chunk, self.shared_end)):
-            self.partition_feature(self.shared_node, i, self.workspace(ALL_WORKERS).goes_right, worker)
-
-    cdef int make_children(self, GrowingNode* node, int worker) except -1 nogil:
-        """Carry out a chosen split, and hand the sorted features down."""
-        cdef Py_ssize_t i, n_left = node.n_left, depth = node.depth + 1
-        node.left = self.claim_two_nodes(worker)
-        node.right = node.left + 1
-        self.init_node(node.left, node.start, n_left, depth, random_at(~node.seed, LEFT_SEED))
-        self.init_node(node.right, node.start + n_left, node.count - n_left, depth, random_at(~node.seed, RIGHT_SEED))
-        cdef GrowingNode* left = self.nodes + node.left
-        cdef GrowingNode* right = self.nodes + node.right
-        if self.presorted and (self.may_split(left) or self.may_split(right)):
-            right.features = <SortedFeature*>malloc(node.n_features * sizeof(SortedFeature))
-            if right.features == NULL:
-                self.out_of_memory()
-                return 0
-            if worker == ALL_WORKERS:
-                self.share_features(<Task>Grower.partition_chunk, node, 0, node.n_features)
-            else:
-                for i in range(node.n_features):
-                    self.partition_feature(node, i, self.workspaces[worker].goes_right, worker)
-            left.n_features = right.n_features = node.n_features
-            left.features = node.features
-            node.features = NULL
-        self.release_features(node)
-        return 0
-
-    # The schedule
-
-    cdef void grow_subtree(self, Py_ssize_t chunk, int worker) noexcept nogil:
-        """Depth first, with a stack that is linked through the nodes."""
-        cdef Py_ssize_t top = self.subtrees[chunk], n_visited = 0
-        cdef GrowingNode* node
-        self.nodes[top].next_on_stack = NO_NODE
-        while top != NO_NODE:
-            node = self.nodes + top
-            top = node.next_on_stack
-            n_visited += 1
-            if n_visited % NODES_BETWEEN_POLLS == 0 or node.count > MOST_ROWS_IN_SMALL_NODE:
-                if self.cancelled(worker):
-                    return
-            if self.choose_split(node, worker):
-                self.make_children(node, worker)
-                self.nodes[node.right].next_on_stack = top
-                self.nodes[node.left].next_on_stack = node.right
-                top = node.left
-
-    cdef int grow(self, Py_ssize_t largest_subtree) except -1 nogil:
-        """Split the nodes of over `largest_subtree` rows, best first. Then grow the subtrees, largest first."""
+    cdef int grow(self, Py_ssize_t n_rows, uint64_t seed, double min_weight_leaf) except -1 nogil:
+        """Grow `tree` on the first `n_rows` of `rows`: the large nodes best first, then the subtrees largest first."""
         cdef Py_ssize_t splits_by_gain = EMPTY_HEAP, subtrees_by_size = EMPTY_HEAP, n_seen = 0, n_subtrees = 0, index
-        cdef GrowingNode* node
+        cdef GrowingNode* node = self.tree.nodes
+        init_node(node, 0, n_rows, 0, seed, -INFINITY, INFINITY)
+        self.n_nodes = 1
+        for index in range(self.n_threads):
+            self.workspaces[index].n_claimed = 0
+            self.workspaces[index].splitter.rules.min_weight_leaf = min_weight_leaf
+        self.track(n_rows)
         while True:
             for index in range(n_seen, self.n_nodes):
-                node = self.nodes + index
-                if node.count <= largest_subtree:
+                node = self.tree.nodes + index
+                if node.count <= self.largest_subtree:
                     subtrees_by_size = push(self.links, subtrees_by_size, index, node.count)
-                elif self.choose_split(node, ALL_WORKERS):
+                elif choose_split(self, node, ALL_WORKERS):
                     splits_by_gain = push(self.links, splits_by_gain, index, rounded_gain(node.gain))
             self.check()
             n_seen = self.n_nodes
-            if splits_by_gain == EMPTY_HEAP or n_seen >= 2 * self.max_leaves - 1:
+            if splits_by_gain == EMPTY_HEAP or n_seen >= 2 * self.limits.max_leaves - 1:
                 break
-            node = self.nodes + splits_by_gain
+            node = self.tree.nodes + splits_by_gain
             splits_by_gain = pop(self.links, splits_by_gain)
-            self.make_children(node, ALL_WORKERS)
+            make_children(self, node, ALL_WORKERS)
         while subtrees_by_size != EMPTY_HEAP:
             self.subtrees[n_subtrees] = subtrees_by_size
             n_subtrees += 1
             subtrees_by_size = pop(self.links, subtrees_by_size)
-        return self.run(<Task>Grower.grow_subtree, n_subtrees)
-
-    # Setting up
-
-    cdef int init_workspaces(self, Criterion criterion, SplitRules rules) except -1:
-        cdef Py_ssize_t i, n = self.X.n, n_terms = n * (1 + criterion.n_outputs)
-        cdef RowTerm* terms = NULL
-        cdef GrowerWorkspace* own
-        cdef int worker
-        self.workspaces = <GrowerWorkspace*>self.allocate_zeros(self.n_threads, sizeof(GrowerWorkspace))
-        for worker in range(self.n_threads):
-            own = self.workspaces + worker
-            if worker == 0 or n_terms * self.n_threads <= MOST_PRIVATE_TERMS:
-                terms = <RowTerm*>self.allocate(n_terms, sizeof(RowTerm))
-            init_node_stats(&own.stats, self, criterion, terms)
-            init_splitter(&own.splitter, self, worker, rules, most_slots(&criterion))
-            own.goes_right = self.new_bytes(n)
-            own.right_rows = <uint32_t*>self.allocate(n, sizeof(uint32_t))
-            if self.presorted:
-                own.right_entries = <RankedRow*>self.allocate(n, sizeof(RankedRow))
-            else:
-                own.sort_buffers = new_sort_buffers(self, n, n)
-                own.all_features = <SortedFeature*>self.allocate(self.X.d, sizeof(SortedFeature))
-                for i in range(self.X.d):
-                    own.all_features[i] = SortedFeature(NULL, 0, i)
-        return 0
-
-    cdef int init_root(self, uint64_t seed) except -1:
-        cdef GrowingNode* root = self.nodes
-        self.init_node(0, 0, self.X.n, 0, seed)
-        self.n_nodes = 1
-        if self.presorted:
-            root.n_features = self.X.d
-            root.features = <SortedFeature*>malloc(self.X.d * sizeof(SortedFeature))
-            if root.features == NULL:
-                raise MemoryError()
-            memcpy(root.features, self.X.presorted, self.X.d * sizeof(SortedFeature))
+        self.run(<Task>grow_subtree, n_subtrees)
+        number_nodes(&self.tree)
         return 0
 
 
-cdef Py_ssize_t largest_subtree(
-    Py_ssize_t n, Py_ssize_t work_per_row, Py_ssize_t max_leaves, int n_threads
+cdef void grow_subtree(Grower job, Py_ssize_t chunk, int worker) noexcept nogil:
+    cdef int32_t top = job.subtrees[chunk]
+    cdef GrowingNode* node
+    job.tree.nodes[top].next_on_stack = NO_NODE
+    while top != NO_NODE and not interrupted(&job.workspaces[worker].splitter, WORK_PER_NODE):
+        node = job.tree.nodes + top
+        if choose_split(job, node, worker):
+            make_children(job, node, worker)
+        top = push_children(job.tree.nodes, node)
+
+
+# Choosing a node's split
+
+cdef inline GrowerWorkspace* workspace(Grower job, int worker) noexcept nogil:
+    return job.workspaces + (0 if worker == ALL_WORKERS else worker)
+
+
+cdef bint choose_split(Grower job, GrowingNode* node, int worker) except -1 nogil:
+    """Choose the node's split and order its rows by it; or leave it a leaf, and return False."""
+    cdef GrowerWorkspace* own = workspace(job, worker)
+    cdef bint may_split = node.depth < job.limits.max_depth and node.count >= job.limits.min_samples_split
+    if may_split and open_node(job, node, own):
+        find_split(job, node, worker)
+        node.gain = own.splitter.best.gain * own.node.stats.gain_unit
+        if has_split(&own.splitter) and node.gain >= job.limits.min_gain and not atomic_get(&job.stopped):
+            record_split(job, node, &own.splitter)
+            return True
+    job.advance(node.count)
+    return False
+
+
+cdef inline bint open_node(Grower job, const GrowingNode* node, GrowerWorkspace* own) noexcept nogil:
+    """False if it is pure."""
+    cdef OpenNode* opened = &own.node
+    opened.rows.rows = job.rows + node.start
+    opened.rows.count = node.count
+    if not sum_node(&opened.stats, opened.rows.rows, node.count):
+        return False
+    opened.seed = node.seed
+    opened.lower, opened.upper = node.lower, node.upper
+    job.X.open_node(&opened.rows)
+    reset_splitter(&own.splitter, opened)
+    if opened.stats.criterion.impurity == Impurity.ABSOLUTE_ERROR:
+        open_medians(&own.splitter, opened)
+    return True
+
+
+cdef int find_split(Grower job, const GrowingNode* node, int worker) except -1 nogil:
+    """Try `max_features` features, drawn as in a Fisher-Yates shuffle, and then more until one is not constant."""
+    cdef GrowerWorkspace* own = workspace(job, worker)
+    cdef int32_t* features = own.features
+    cdef Py_ssize_t d = job.X.d, n_drawn = 0, n_tried = 0, i, place
+    cdef uint64_t state = random_at(~node.seed, FEATURES_SEED)
+    if own.node.rows.features and (job.limits.max_features == d or own.node.rows.n_features == 0):
+        return try_features(job, own.node.rows.features, own.node.rows.n_features, worker)
+    if job.limits.max_features == d:
+        return try_features(job, features, d, worker)
+    while n_drawn < d and not own.splitter.varied:
+        place = n_drawn + random_below(&state, d - n_drawn)
+        features[n_drawn], features[place] = features[place], features[n_drawn]
+        n_drawn += 1
+        if n_drawn >= job.limits.max_features:
+            try_features(job, features + n_tried, n_drawn - n_tried, worker)
+            n_tried = n_drawn
+    for i in range(n_drawn):  # undo the draws: a feature leaves a place beyond them only by being drawn
+        place = features[i]
+        features[i] = i
+        if place >= n_drawn:
+            features[place] = place
+    return 0
+
+
+cdef int try_features(Grower job, const int32_t* features, Py_ssize_t count, int worker) except -1 nogil:
+    """Leave the best split on these features in the worker's splitter."""
+    cdef GrowerWorkspace* own = workspace(job, worker)
+    cdef const Splitter* other
+    cdef Py_ssize_t i
+    if worker != ALL_WORKERS:
+        for i in range(count):
+            try_feature(&own.splitter, job.X, features[i])
+        return 0
+    for i in range(1, job.n_threads):
+        reset_splitter(&job.workspaces[i].splitter, &own.node)
+    job.shared_features = features
+    job.n_shared = count
+    job.features_per_chunk = ceil_div(WORK_PER_CHUNK, own.node.rows.count)
+    job.run(<Task>try_chunk, ceil_div(count, job.features_per_chunk))
+    for i in range(1, job.n_threads):
+        other = &job.workspaces[i].splitter
+        own.splitter.varied |= other.varied
+        if has_split(other) and beats(&other.best, &own.splitter.best):
+            own.splitter.best = other.best
+    return 0
+
+
+cdef void try_chunk(Grower job, Py_ssize_t chunk, int worker) noexcept nogil:
+    cdef Py_ssize_t i, begin = chunk * job.features_per_chunk
+    for i in range(begin, min(begin + job.features_per_chunk, job.n_shared)):
+        try_feature(&job.workspaces[worker].splitter, job.X, job.shared_features[i])
+
+
+cdef inline void record_split(Grower job, GrowingNode* node, Splitter* splitter) noexcept nogil:
+    cdef Sides sides = find_sides(splitter, job.X)
+    node.feature = splitter.best.feature
+    node.middle = splitter.best.middle
+    node.threshold = sides.threshold
+    node.n_left = partition(job.rows + node.start, node.count, sides.goes_right, <uint32_t*>splitter.column.entries)
+    node.missing_left = sides.missing == MISSING_LEFT
+    if sides.missing == NONE_MISSING:  # any that come later follow the most rows
+        node.missing_left = 2 * node.n_left > node.count
+
+
+cdef inline Py_ssize_t partition(
+    uint32_t* rows, Py_ssize_t count, const uint8_t* goes_right, uint32_t* right_rows
 ) noexcept nogil:
-    """The most rows in a subtree that one thread grows alone."""
-    if max_leaves < n:  # all splits compete for the leaves, so they need one queue
-        return 0
-    return min(n // (SUBTREES_PER_THREAD * n_threads), MOST_SUBTREE_WORK // work_per_row)
+    """Move the rows that go left to the front, keeping both sides in order, and count them.
 
-
-def grow(
-    FeatureMatrix X,
-    cnp.ndarray y,
-    const double[::1] weights,
-    *,
-    Impurity impurity,
-    Py_ssize_t n_classes,
-    Py_ssize_t most_categories,
-    Py_ssize_t max_depth,
-    Py_ssize_t min_samples_split,
-    Py_ssize_t min_samples_leaf,
-    double min_weight_leaf,
-    Py_ssize_t max_features,
-    Py_ssize_t max_leaves,
-    double min_gain,
-    uint64_t seed,
-):
-    """The nodes, as `NODE` records among which some are unused, and the rows in the order of the leaves.
-
-    `y` has a column for each output: class numbers, or float64 targets if `n_classes` is 0. Weights are positive or
-    None. A gain is a fall in impurity times the node's weight.
+    Each row is written to both sides, and only one side moves on, so there is no branch to mispredict.
     """
-    cdef Grower job = Grower.__new__(Grower)
-    cdef Py_ssize_t n = X.n, d = X.d, i
-    cdef const double* row_weights = NULL
-    if weights is not None:
-        row_weights = &weights[0]
-    job.X = X
-    job.presorted = X.presorted != NULL
-    job.max_depth = max_depth
-    job.min_samples_split = max(min_samples_split, 2 * min_samples_leaf)
-    job.max_features = max_features
-    job.max_leaves = max_leaves
-    job.min_gain = min_gain
-    job.plan(20.0 * n * (d if job.presorted else SORTING_COST * max_features))
-    job.track(n)
-    job.init_workspaces(
-        make_criterion(impurity, y, n_classes, row_weights),
-        SplitRules(X.categorical, most_categories + 1, min_samples_leaf, min_weight_leaf),
-    )
+    cdef Py_ssize_t i, n_right = 0
+    cdef uint32_t row
+    for i in range(count):
+        row = rows[i]
+        rows[i - n_right] = row
+        right_rows[n_right] = row
+        n_right += goes_right[i]
+    memcpy(rows + count - n_right, right_rows, n_right * sizeof(uint32_t))
+    return count - n_right
 
-    cdef Py_ssize_t most_leaves = min(max_leaves, max(n // min_samples_leaf, 1), <Py_ssize_t>1 << min(max_depth, 40))
-    cdef cnp.ndarray nodes = np.empty(2 * most_leaves + NODES_PER_CLAIM * job.n_threads, NODE)
-    cdef cnp.ndarray rows = np.arange(n, dtype=np.uint32)
-    job.nodes = <GrowingNode*>cnp.PyArray_DATA(nodes)
-    job.rows = <uint32_t*>cnp.PyArray_DATA(rows)
-    job.links = <SkewLink*>job.allocate(2 * most_leaves, sizeof(SkewLink))
-    job.subtrees = job.new_indices(2 * most_leaves)
-    cdef Py_ssize_t work_per_row = d * (y.shape[1] + n_classes)
-    job.init_root(seed)
-    try:
-        with nogil:
-            job.grow(largest_subtree(n, work_per_row, max_leaves, job.n_threads))
-    finally:
-        for i in range(job.n_nodes):
-            job.release_features(job.nodes + i)
-    return nodes[: job.n_nodes], rows
+
+# Making its children
+
+cdef inline void init_node(
+    GrowingNode* node, Py_ssize_t start, Py_ssize_t count, Py_ssize_t depth, uint64_t seed, double lower, double upper
+) noexcept nogil:
+    node.left = NO_NODE
+    node.start, node.count = start, count
+    node.depth = depth
+    node.seed = seed
+    node.lower, node.upper = lower, upper
+
+
+cdef inline Py_ssize_t claim_two_nodes(Grower job, int worker) noexcept nogil:
+    """Subtrees claim nodes in batches, so that threads do not share cache lines."""
+    if worker == ALL_WORKERS:
+        return atomic_add(&job.n_nodes, 2)
+    cdef GrowerWorkspace* own = job.workspaces + worker
+    if own.n_claimed == 0:
+        own.next_node = atomic_add(&job.n_nodes, NODES_PER_CLAIM)
+        own.n_claimed = NODES_PER_CLAIM
+    own.next_node += 2
+    own.n_claimed -= 2
+    return own.next_node - 2
+
+
+cdef void make_children(Grower job, GrowingNode* node, int worker) noexcept nogil:
+    cdef const SplitRules* rules = &job.workspaces[0].splitter.rules
+    node.left = claim_two_nodes(job, worker)
+    cdef GrowingNode* left = job.tree.nodes + node.left
+    cdef GrowingNode* right = left + 1
+    cdef Py_ssize_t n_left = node.n_left, n_right = node.count - n_left, depth = node.depth + 1
+    init_node(left, node.start, n_left, depth, random_at(~node.seed, LEFT_SEED), node.lower, node.upper)
+    init_node(right, node.start + n_left, n_right, depth, random_at(~node.seed, RIGHT_SEED), node.lower, node.upper)
+    if rules.monotonic and rules.monotonic[node.feature] > 0:
+        left.upper = right.lower = node.middle
+    elif rules.monotonic and rules.monotonic[node.feature] < 0:
+        left.lower = right.upper = node.middle

@@ -1,0 +1,269 @@
+"""A dense matrix and its ranks. They lie row by row, so that a subtree's rows come to fit in the cache."""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+from fastml._kernels.base.pool cimport Job, Task
+from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div, prefetch
+from fastml._kernels.tree.feature_matrix cimport NO_RANK, Column, FeatureMatrix, NodeRows
+from fastml._kernels.tree.feature_types cimport FeatureType, FeatureValue, feature_type
+from fastml._kernels.tree.sort cimport Entry, item_of, key_of, make_entry, ordered_bits, rank_values
+
+import numpy as np
+
+cnp.import_array()
+
+ctypedef fused Rank:
+    uint8_t
+    uint16_t
+    uint32_t
+
+cdef enum:
+    MOST_COLUMNS = 16  # ranked together, so that a row's cache line is fetched once
+    FEWEST_COLUMNS = 2  # however long they are
+    GROUP_BYTES = 1 << 23
+    GROUPS_PER_THREAD = 4  # of columns, at least, to keep the threads level
+    ROWS_BETWEEN_POLLS = 1 << 16  # for Ctrl-C
+    ROWS_AHEAD = 16  # prefetched
+    N_PROBES = 24  # rows that are searched for a usual value
+    USUAL_SHARE = 4  # it fills at least one in so many
+    TRIAL_ROWS = 512  # are ranked first, to see if a byte may be enough
+    NO_ROW = -1
+
+cdef struct FeatureRanks:
+    uint32_t first  # the rank that is stored as 0: MISSING if the feature has NaN
+    uint32_t usual  # or NO_RANK
+    Py_ssize_t usual_row  # or NO_ROW
+
+
+cdef inline void gather_values(
+    const FeatureValue* column, Py_ssize_t d, const uint32_t* rows, Py_ssize_t count, double* values
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        values[i] = column[rows[i] * d]
+
+
+cdef inline void gather_ranks(
+    const Rank* ranks, Py_ssize_t d, const NodeRows* node, FeatureRanks feature, Column* column
+) noexcept nogil:
+    """Every entry is written, and a usual one is then overwritten, so there is no branch to mispredict."""
+    cdef const uint32_t* rows = node.rows
+    cdef Entry* entries = column.entries
+    cdef uint32_t rank, least = NO_RANK, greatest = 0
+    cdef Py_ssize_t i, count = 0
+    for i in range(node.count):
+        rank = ranks[rows[i] * d] + feature.first
+        entries[count] = make_entry(rank, i)
+        count += rank != feature.usual
+        least = min(least, rank)
+        greatest = max(greatest, rank)
+    column[0] = Column(entries, count, feature.usual, least, greatest)
+
+
+cdef inline void read_block(
+    const FeatureValue* X, Py_ssize_t d, Py_ssize_t n, Py_ssize_t width, uint64_t* columns, Py_ssize_t stride
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(n):
+        prefetch(X + (i + ROWS_AHEAD) * d)
+        prefetch(X + (i + ROWS_AHEAD) * d + width - 1)
+        for j in range(width):
+            columns[j * stride + i] = ordered_bits(X[i * d + j])
+
+
+cdef inline void write_block(
+    Rank* ranks, Py_ssize_t d, Py_ssize_t n, Py_ssize_t width, const uint64_t* columns, Py_ssize_t stride
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(n):
+        prefetch(ranks + (i + ROWS_AHEAD) * d)
+        for j in range(width):
+            ranks[i * d + j] = columns[j * stride + i]
+
+
+@cython.final
+cdef class DenseFeatures(FeatureMatrix):
+    """A C-ordered matrix whose values are exactly doubles. Without `ranked`, only its values can be read."""
+
+    cdef const char* data  # (n, d)
+    cdef FeatureType type
+    cdef Py_ssize_t itemsize
+    cdef cnp.ndarray rank_array
+    cdef char* ranks  # (n, d), less each feature's `first`
+    cdef Py_ssize_t rank_size  # bytes
+    cdef FeatureRanks* features
+
+    def __init__(self, cnp.ndarray X, const uint8_t[::1] categorical, bint ranked):
+        cdef Py_ssize_t feature
+        self.keep_alive(X)
+        self.data = <const char*>cnp.PyArray_DATA(X)
+        self.n, self.d = X.shape[0], X.shape[1]
+        self.type = feature_type(X)
+        self.itemsize = cnp.PyArray_ITEMSIZE(X)
+        if not ranked:
+            return
+        self.features = <FeatureRanks*>self.allocate(self.d, sizeof(FeatureRanks))
+        for feature in range(self.d):
+            self.features[feature] = FeatureRanks(1, NO_RANK, NO_ROW if categorical[feature] else self.probe(feature))
+        if self.type == FeatureType.UINT8:  # the values will do as ranks
+            self.hold_ranks(X)
+            for feature in range(self.d):
+                if self.features[feature].usual_row != NO_ROW:
+                    self.features[feature].usual = 1 + <uint32_t>self.usual_value(feature)
+        elif not self.rank_in_bytes():
+            self.rank(self.n, np.uint16 if self.n <= 1 << 16 else np.uint32)
+
+    cdef Py_ssize_t probe(self, Py_ssize_t feature) noexcept:
+        """A row whose value fills much of a sample of the feature, or NO_ROW. The choice affects only speed."""
+        cdef double values[N_PROBES]
+        cdef Py_ssize_t i, j, count, step = self.n // N_PROBES, most = N_PROBES // USUAL_SHARE, found = NO_ROW
+        if self.n < TRIAL_ROWS:
+            return NO_ROW
+        for i in range(N_PROBES):
+            values[i] = self.value_at(i * step, feature)
+        for i in range(N_PROBES):
+            count = 0
+            for j in range(N_PROBES):
+                count += values[j] == values[i]
+            if count > most:
+                most = count
+                found = i * step
+        return found
+
+    cdef int hold_ranks(self, cnp.ndarray ranks) except -1:
+        self.rank_array = ranks
+        self.ranks = <char*>cnp.PyArray_DATA(ranks)
+        self.rank_size = cnp.PyArray_ITEMSIZE(ranks)
+        return 0
+
+    cdef bint rank_in_bytes(self) except -1:
+        return self.rank(min(self.n, <Py_ssize_t>TRIAL_ROWS), np.uint8) and (
+            self.n <= TRIAL_ROWS or self.rank(self.n, np.uint8)
+        )
+
+    cdef bint rank(self, Py_ssize_t n, dtype) except -1:
+        """Rank the first n rows, and return whether the ranks fit the type."""
+        cdef Ranker job = Ranker.__new__(Ranker)
+        self.rank_array = None
+        self.hold_ranks(np.empty((n, self.d), dtype))
+        job.X = self
+        job.n = n
+        job.plan(10.0 * n * self.d)
+        job.n_threads = min(job.n_threads, self.d)
+        job.width = min(<Py_ssize_t>MOST_COLUMNS, max(<Py_ssize_t>FEWEST_COLUMNS, GROUP_BYTES // (8 * n)))
+        job.width = min(job.width, ceil_div(self.d, GROUPS_PER_THREAD * job.n_threads))
+        job.stride = n | (CACHE_LINE // sizeof(uint64_t))  # never a large power of two, which crowds a cache set
+        job.columns = <uint64_t*>job.allocate(job.n_threads * job.width * job.stride, sizeof(uint64_t))
+        job.entries = <Entry*>job.allocate(job.n_threads * job.stride, sizeof(Entry))
+        job.scratch = <Entry*>job.allocate(job.n_threads * job.stride, sizeof(Entry))
+        with nogil:
+            job.run(<Task>Ranker.rank_group, ceil_div(self.d, job.width))
+        return not job.overflowed
+
+    cdef void read_ranks(self, const NodeRows* node, Py_ssize_t feature, Column* column) noexcept nogil:
+        if self.rank_size == sizeof(uint8_t):
+            gather_ranks(<const uint8_t*>self.ranks + feature, self.d, node, self.features[feature], column)
+        elif self.rank_size == sizeof(uint16_t):
+            gather_ranks(<const uint16_t*>self.ranks + feature, self.d, node, self.features[feature], column)
+        else:
+            gather_ranks(<const uint32_t*>self.ranks + feature, self.d, node, self.features[feature], column)
+
+    cdef inline void gather(
+        self, const uint32_t* rows, Py_ssize_t count, Py_ssize_t feature, double* values
+    ) noexcept nogil:
+        if self.type == FeatureType.FLOAT64:
+            gather_values(<const double*>self.data + feature, self.d, rows, count, values)
+        elif self.type == FeatureType.FLOAT32:
+            gather_values(<const float*>self.data + feature, self.d, rows, count, values)
+        elif self.type == FeatureType.INT32:
+            gather_values(<const int32_t*>self.data + feature, self.d, rows, count, values)
+        elif self.type == FeatureType.UINT8:
+            gather_values(<const uint8_t*>self.data + feature, self.d, rows, count, values)
+        else:  # below 2^53, the signed and the unsigned are alike
+            gather_values(<const int64_t*>self.data + feature, self.d, rows, count, values)
+
+    cdef Py_ssize_t read_values(
+        self, const NodeRows* node, Py_ssize_t feature, double* values, Entry* entries
+    ) noexcept nogil:
+        self.gather(node.rows, node.count, feature, values)
+        return node.count
+
+    cdef double value_at(self, Py_ssize_t row, Py_ssize_t feature) noexcept nogil:
+        cdef uint32_t only_row = row
+        cdef double value
+        self.gather(&only_row, 1, feature, &value)
+        return value
+
+    cdef double usual_value(self, Py_ssize_t feature) noexcept nogil:
+        return self.value_at(self.features[feature].usual_row, feature)
+
+
+@cython.final
+cdef class Ranker(Job):
+    """A task reads a group of `width` columns, ranks them in turn, and writes them out."""
+
+    cdef DenseFeatures X
+    cdef Py_ssize_t n, width, stride
+    cdef uint64_t* columns  # (workers, width, stride): the values' ordered bits, and then their ranks
+    cdef Entry* entries  # (workers, stride)
+    cdef Entry* scratch  # (workers, stride)
+    cdef bint overflowed
+
+    cdef void rank_group(self, Py_ssize_t group, int worker) noexcept nogil:
+        cdef Py_ssize_t first = group * self.width, width = min(self.width, self.X.d - first), block, j
+        cdef uint64_t* columns = self.columns + worker * self.width * self.stride
+        for block in range(ceil_div(self.n, ROWS_BETWEEN_POLLS)):
+            if self.overflowed or self.cancelled(worker):
+                return
+            self.read(block * ROWS_BETWEEN_POLLS, first, width, columns)
+        for j in range(width):
+            if self.overflowed or (self.n > TRIAL_ROWS and self.cancelled(worker)):
+                return
+            self.rank_column(self.X.features + first + j, columns + j * self.stride, worker)
+        if self.X.rank_size == sizeof(uint8_t):
+            write_block(<uint8_t*>self.X.ranks + first, self.X.d, self.n, width, columns, self.stride)
+        elif self.X.rank_size == sizeof(uint16_t):
+            write_block(<uint16_t*>self.X.ranks + first, self.X.d, self.n, width, columns, self.stride)
+        else:
+            write_block(<uint32_t*>self.X.ranks + first, self.X.d, self.n, width, columns, self.stride)
+
+    cdef void read(self, Py_ssize_t start, Py_ssize_t first, Py_ssize_t width, uint64_t* columns) noexcept nogil:
+        cdef Py_ssize_t d = self.X.d, count = min(<Py_ssize_t>ROWS_BETWEEN_POLLS, self.n - start)
+        cdef const char* block = self.X.data + (start * d + first) * self.X.itemsize
+        if self.X.type == FeatureType.FLOAT64:
+            read_block(<const double*>block, d, count, width, columns + start, self.stride)
+        elif self.X.type == FeatureType.FLOAT32:
+            read_block(<const float*>block, d, count, width, columns + start, self.stride)
+        elif self.X.type == FeatureType.INT32:
+            read_block(<const int32_t*>block, d, count, width, columns + start, self.stride)
+        else:
+            read_block(<const int64_t*>block, d, count, width, columns + start, self.stride)
+
+    cdef void rank_column(self, FeatureRanks* feature, uint64_t* values, int worker) noexcept nogil:
+        """Of the rows that hold the usual value, only one is sorted."""
+        cdef Entry* entries = self.entries + worker * self.stride
+        cdef bint has_usual = NO_ROW != feature.usual_row < self.n
+        cdef uint64_t usual = values[feature.usual_row] if has_usual else <uint64_t>-1
+        cdef Py_ssize_t i, count = 0
+        for i in range(self.n):
+            entries[count] = i
+            count += values[i] != usual
+        if has_usual:
+            entries[count] = feature.usual_row
+            count += 1
+        cdef Py_ssize_t n_ranks = rank_values(self, worker, values, entries, self.scratch + worker * self.stride, count)
+        if n_ranks > <Py_ssize_t>1 << 8 * self.X.rank_size:
+            self.overflowed = True
+        feature.first = values[item_of(entries[0])] != 0
+        if has_usual:
+            i = 0
+            while item_of(entries[i]) != feature.usual_row:
+                i += 1
+            usual = key_of(entries[i])
+            feature.usual = feature.first + usual
+            for i in range(self.n):
+                values[i] = usual
+        for i in range(count):
+            values[item_of(entries[i])] = key_of(entries[i])
