@@ -7,7 +7,7 @@ import numpy as np
 
 from fastml._core.data.sparse import Csr, Matrix, checked
 from fastml._core.data.validation import as_integer, require_choice
-from fastml._core.geometry.index import tree_pays
+from fastml._core.geometry.index import tree_beats_cells
 from fastml._core.geometry.matrices import as_nonnegative, as_square, unless_known
 from fastml._core.geometry.metric import Metric, bind, bind_search
 from fastml._core.geometry.tiles import point_tile
@@ -45,7 +45,7 @@ def tile_of_distances(distances: Any) -> PrecomputedTile:
 
 def wants_tree(tile: PointTile, method: str) -> bool:
     """Whether to search by a k-d tree. If not, every pair may be read, and too long a job is refused."""
-    if tree_pays(tile):
+    if tree_beats_cells(tile):
         return True
     require_time(
         tile.cost * tile.n_rows**2, f"{method} of {tile.n_rows:,} points", "Cluster a sample, or use PCA first."

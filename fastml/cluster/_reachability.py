@@ -8,9 +8,9 @@ import numpy as np
 
 from fastml._core.data.sparse import Csr, Matrix, dense
 from fastml._core.data.validation import Array, as_real
-from fastml._core.geometry.index import finder_among
+from fastml._core.geometry.index import finder_among, finder_in_cells
 from fastml._core.geometry.matrices import allocate, as_nonnegative, call_condensed
-from fastml._kernels.density.graph import kruskal
+from fastml._kernels.density.graph import kruskal, kth_least
 from fastml._kernels.density.reachability import reachability_tree
 from fastml._kernels.distance.precomputed_tile import PrecomputedTile
 from fastml._kernels.distance.tile import Tile
@@ -27,7 +27,10 @@ def reachability_linkage(
     """The linkage matrix. Parts that no finite distance joins merge at infinity."""
     if metric != "precomputed" and not needs_calls(metric):
         tile = tile_of_points(data, metric, arguments)
-        search, _, order = finder_among(tile.formula, tile.Y, wants_tree(tile, "HDBSCAN"))
+        if wants_tree(tile, "HDBSCAN"):
+            search, _, order = finder_among(tile.formula, tile.Y, by_tree=True)
+        else:
+            search, order = finder_in_cells(tile)
         return linkage_matrix(reachability_tree(search, min_samples, alpha), True, names=order)
     if metric == "precomputed" and isinstance(data, Csr):
         edges = _of_graph(data, min_samples, alpha, as_real(arguments.get("max_distance", 0), "max_distance", 0))
@@ -51,13 +54,10 @@ def _stored_tile(array: Array, metric: Any, arguments: Mapping[str, Any]) -> Til
 
 def _of_graph(graph: Csr, min_samples: int, alpha: float, max_distance: float) -> Array:
     """The spanning tree of the stored pairs. A point with too few has the core distance `max_distance`, or infinity."""
-    n, counts = len(graph), np.diff(graph.indptr)
-    rows = np.arange(n).repeat(counts)
-    distances = graph.data.astype(np.float64)
-    cores = np.zeros(n)
-    if min_samples > 1:
-        enough = counts >= min_samples - 1
-        cores[~enough] = max_distance or math.inf
-        cores[enough] = distances[np.lexsort((distances, rows))[graph.indptr[:-1][enough] + min_samples - 2]]
+    n = len(graph)
+    rows = np.arange(n).repeat(np.diff(graph.indptr))
+    distances = graph.data.astype(np.float64, copy=False)
+    cores = kth_least(graph.indptr, distances, min_samples - 1) if min_samples > 1 else np.zeros(n)
+    cores[cores == math.inf] = max_distance or math.inf
     lengths = np.maximum(np.maximum(cores[rows], cores[graph.indices]), distances / alpha)
     return kruskal(n, np.column_stack([rows, graph.indices, lengths]), lengths.argsort(), _UNREACHABLE)

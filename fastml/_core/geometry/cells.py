@@ -51,11 +51,27 @@ def _draw_pivots(formula: Formula, points: Rows, count: int) -> Rows:
     return sample.take(np.unique(drawn))
 
 
+def _keys_among(formula: Formula, pivots: Rows) -> Array:
+    keys = np.empty((pivots.n, pivots.n))
+    store_distances(PointTile(formula, pivots, pivots), keys, Layout.MATRIX)
+    return keys
+
+
+def _tour(keys: Array) -> list[int]:
+    """An order that goes from each pivot to the nearest that is left, so that near cells tend to be consecutive."""
+    tour = [0]
+    for _ in range(len(keys) - 1):
+        keys[:, tour[-1]] = math.inf
+        tour.append(int(keys[tour[-1]].argmin()))
+    return tour
+
+
 def make_cells(tile: PointTile) -> Cells:
     """About sqrt(n) cells of a geometric tile's columns, whose keys must all be in range."""
     points = tile.Y
     formula = Formula(Step.SQUARE if tile.squared else Step.ABSOLUTE)
     pivots = _draw_pivots(formula, points, math.isqrt(points.n))
+    pivots = pivots.take(_tour(_keys_among(formula, pivots)))
     nearest = _nearest(formula, points, pivots)[1].astype(np.min_scalar_type(pivots.n))  # which sorts by counting
     sizes = np.bincount(nearest)
     pivots = pivots.take(sizes.nonzero()[0])
@@ -64,7 +80,6 @@ def make_cells(tile: PointTile) -> Cells:
     margins = cell_margins(PointTile(formula, points, pivots), order, starts)
     gaps = (margins + margins.T).clip(min=0) / 2
     if tile.squared:
-        apart = np.empty_like(gaps)
-        store_distances(PointTile(formula, pivots, pivots), apart, Layout.MATRIX)
+        apart = _keys_among(formula, pivots)
         gaps *= np.divide(gaps, apart, out=np.zeros_like(gaps), where=apart > 0)
-    return Cells(order, starts, gaps * (1 - 1e-9))
+    return Cells(order, starts, np.ascontiguousarray(gaps * (1 - 1e-9)))

@@ -30,6 +30,7 @@ _TRIAL_POINTS = 16384
 _TRIAL_QUERIES = 48
 _TRIAL_NEIGHBOURS = 4
 _MOST_SHARE_READ = 0.08  # of the points, by a query: beyond this, the tile's blocks are faster than the tree's leaves
+_MOST_SHARE_BESIDE_CELLS = 0.05  # the same, if the tile can pass over cells
 
 
 def strategy_of(search: NeighborSearch) -> Strategy:
@@ -46,11 +47,17 @@ def tree_pays(tile: PointTile) -> bool:
     return _tree_serves(tile, plan_tree(tile.Y.n, tile.Y.d))
 
 
-def _tree_serves(tile: PointTile, plan: SearchPlan) -> bool:
+def tree_beats_cells(tile: PointTile) -> bool:
+    """`tree_pays` for a job that would otherwise put the columns in cells, if they allow it."""
+    most_share = _MOST_SHARE_BESIDE_CELLS if cells_pay(tile) else _MOST_SHARE_READ
+    return _tree_serves(tile, plan_tree(tile.Y.n, tile.Y.d), most_share)
+
+
+def _tree_serves(tile: PointTile, plan: SearchPlan, most_share: float = _MOST_SHARE_READ) -> bool:
     """Whether the plan has a tree, and the tile's columns allow it."""
     if not ("tree" in plan or "tree on trial" in plan) or not tile.monotone or _has_zero_direction(tile.Y):
         return False
-    return "tree" in plan or _trial_prunes(tile.formula, tile.Y)
+    return "tree" in plan or _trial_prunes(tile.formula, tile.Y, most_share)
 
 
 def _has_zero_direction(rows: Rows) -> bool:
@@ -58,12 +65,12 @@ def _has_zero_direction(rows: Rows) -> bool:
     return rows.form == _UNIT and not np.any(rows.array, axis=1).all()
 
 
-def _trial_prunes(formula: Formula, points: Rows) -> bool:
+def _trial_prunes(formula: Formula, points: Rows, most_share: float) -> bool:
     sample = points.take(np.arange(0, points.n, points.n // _TRIAL_POINTS + 1))
     queries = points.take(np.arange(1, points.n, points.n // _TRIAL_QUERIES))
     search = KdTreeSearch(PointTile(formula, queries, sample), KdTree(sample))
     search.nearest(_TRIAL_NEIGHBOURS)
-    return search.leaves_read * _LEAF < _MOST_SHARE_READ * sample.n * queries.n
+    return search.leaves_read * _LEAF < most_share * sample.n * queries.n
 
 
 def _brute_force(
@@ -137,10 +144,23 @@ def finder_among(
         order = tree.renumber()
         points = points.take(order)
         return KdTreeSearch(PointTile(formula, points, points), tree), points, order
-    tile = point_tile(formula, points, points)
+    return _brute_force_among(PointTile(formula, points, points), moving), points, None
+
+
+def _brute_force_among(tile: PointTile, moving: bool = False) -> BruteForceSearch:
     plan = plan_among(tile, moving)
-    codes = encode(points, tile.squared) if plan else None
-    return _brute_force(tile, plan, codes, keep_packed=moving), points, None
+    return _brute_force(tile, plan, encode(tile.Y, tile.squared) if plan else None, keep_packed=moving)
+
+
+def finder_in_cells(tile: PointTile) -> tuple[NeighborSearch, Array | None]:
+    """A search of a tile's points among themselves, without a tree. Cells renumber them: return their old numbers."""
+    cells = _cells_of(tile)
+    if len(cells.gaps) == 1:
+        return _brute_force_among(tile), None
+    points = tile.Y.take(cells.order)
+    search = _brute_force_among(PointTile(tile.formula, points, points))
+    search.use_cells(cells.starts, cells.gaps)
+    return search, cells.order
 
 
 def _cells_of(tile: PointTile) -> Cells:
@@ -153,6 +173,5 @@ def pairs_within(tile: Tile, radius: float, by_tree: bool) -> NearPairs:
         return TilePairs(tile, None, radius, *one_cell(tile.n_columns))
     if by_tree:
         return TreePairs(tile, KdTree(tile.Y), radius)
-    plan = plan_among(tile, moving=False)
-    search = _brute_force(tile, plan, encode(tile.Y, tile.squared) if plan else None)
+    search = _brute_force_among(tile)
     return TilePairs(search.tile, search.prefilter, radius, *_cells_of(tile))

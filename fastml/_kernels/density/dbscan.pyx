@@ -277,6 +277,7 @@ cdef class Labelling(PairReader):
 def dbscan_labels(NearPairs pairs not None, weights, double least_weight):
     """Each point's cluster or -1, and the numbers of the cores."""
     cdef Weighing weighing = Weighing(pairs, weights, least_weight)
+    pairs.track(3 * pairs.n_leaves)
     pairs.scan(weighing)
     cdef Joining joining = Joining(weighing)
     pairs.scan(joining)

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
+from fastml._kernels.base.heap cimport GREATEST_ON_TOP, sift_down
 from fastml._kernels.base.pool cimport Job
 from fastml._kernels.base.union_find cimport find_root, make_singletons
 
@@ -43,6 +45,27 @@ def spread_labels(
                 if point % STEPS_PER_CHECK == 0:
                     job.check()
             n_clusters += 1
+    return result
+
+
+def kth_least(const int64_t[::1] starts, const double[::1] distances, Py_ssize_t k):
+    """For k from 1, the k-th least of each run distances[starts[i] : starts[i + 1]]. Infinity if the run is shorter."""
+    cdef Py_ssize_t i, entry, n = starts.shape[0] - 1
+    cdef Job job = Job()
+    cdef double* least = job.new_doubles(k)
+    cdef Py_ssize_t* items = <Py_ssize_t*>job.allocate_zeros(k, sizeof(Py_ssize_t))
+    result = np.empty(n)
+    cdef double[::1] kth = result
+    with nogil:
+        for i in range(n):
+            for entry in range(k):
+                least[entry] = INFINITY
+            for entry in range(starts[i], starts[i + 1]):
+                if distances[entry] < least[0]:
+                    sift_down(GREATEST_ON_TOP, least, items, k, 0, distances[entry], 0)
+            kth[i] = least[0]
+            if i % STEPS_PER_CHECK == 0:
+                job.check()
     return result
 
 

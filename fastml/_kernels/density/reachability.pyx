@@ -11,15 +11,14 @@ from libc.string cimport memcpy
 
 from fastml._kernels.base.arena cimport Arena
 from fastml._kernels.distance.metric_kernel cimport Finish
+from fastml._kernels.neighbors.kdtree_all_pairs cimport MOST_LISTED, listed_length
 from fastml._kernels.neighbors.pair_rule cimport MutualReachability, OtherGroups
 from fastml._kernels.neighbors.search cimport NeighborSearch
 
 from fastml._kernels.hierarchy.boruvka import Boruvka
 
 cdef enum:
-    SHORTEST_LIST = 6
-    LONGEST_LIST = 32  # of the neighbours that are kept for each point
-    BATCH_ENTRIES = 1 << 22  # longer lists are found for some rows at a time
+    BATCH_ENTRIES = 1 << 21  # long lists are found for some rows at a time
 
 
 def distances_of(Finish finish, keys):
@@ -67,21 +66,21 @@ cdef int search_in_batches(
 
 cdef tuple nearest_others(NeighborSearch search, Py_ssize_t k):
     """The keys and the numbers of each point's few nearest others, and the key of its k-th."""
-    cdef Py_ssize_t n = search.tile.n_rows, length = max(k, <Py_ssize_t>SHORTEST_LIST)
-    keys = np.empty((n, min(length, <Py_ssize_t>LONGEST_LIST)))
+    cdef Py_ssize_t n = search.tile.n_rows, length = listed_length(k)
+    keys = np.empty((n, min(length, <Py_ssize_t>MOST_LISTED)))
     points = np.empty(keys.shape, np.intp)
     last_keys = np.zeros(n)
     cdef double[:, ::1] key_view = keys
     cdef Py_ssize_t[:, ::1] point_view = points
     search.prepare(length, OtherGroups(n))
-    search.track(n)
-    if length > LONGEST_LIST:
+    search.track(2 * n)  # half of the progress bar
+    if length > MOST_LISTED:
         search_in_batches(search, key_view, point_view, last_keys)
     else:
         search.search_singletons(&key_view[0, 0], &point_view[0, 0])
         if k:
             last_keys[:] = keys[:, k - 1]
-    search.total = 0  # the tree drives the progress bar from here on
+    search.total = 0  # the tree drives it from here on
     search.reporter = None
     return keys, points, last_keys
 

@@ -17,11 +17,9 @@ from libc.string cimport memmove
 from fastml._kernels.base.pool cimport Job, Task
 from fastml._kernels.base.scalar cimport ceil_div
 from fastml._kernels.base.union_find cimport find_root, make_singletons
-from fastml._kernels.distance.metric_kernel cimport Finish
-from fastml._kernels.neighbors.kdtree_all_pairs cimport LISTED
+from fastml._kernels.neighbors.kdtree_all_pairs cimport LISTED, MOST_LISTED
 from fastml._kernels.neighbors.pair_rule cimport OtherGroups, transform_one
 from fastml._kernels.neighbors.search cimport NeighborSearch
-from fastml._kernels.neighbors.top_k cimport Nearest, begin, found, insert
 
 cnp.import_array()
 
@@ -136,17 +134,28 @@ cdef class Boruvka(Job):
 
     cdef void list_known(self, Py_ssize_t chunk, int worker) noexcept nogil:
         """List the known edges that no unknown one can beat. An unknown key is at least the last known one."""
-        cdef Py_ssize_t point, j, other, k = self.known_keys.shape[1]
-        cdef double key
-        cdef Nearest best
+        cdef Py_ssize_t point, j, place, other, count, k = min(self.known_keys.shape[1], <Py_ssize_t>MOST_LISTED)
+        cdef double keys[MOST_LISTED]
+        cdef Py_ssize_t others[MOST_LISTED]
+        cdef double key, bound
         for point in range(chunk * CHUNK, min((chunk + 1) * CHUNK, self.n)):
-            key = transform_one(self.rule.kind, self.rule, self.known_keys[point, k - 1], point, point)
-            begin(&best, self.distances + point * LISTED, self.neighbours + point * LISTED, LISTED, key, Finish.SAME)
+            bound = transform_one(self.rule.kind, self.rule, self.known_keys[point, k - 1], point, point)
+            count = 0
             for j in range(k):
-                other = self.known_points[point, j]
-                if found(other):
-                    key = transform_one(self.rule.kind, self.rule, self.known_keys[point, j], point, other)
-                    insert(&best, key, other)
+                other = others[count] = self.known_points[point, j]
+                if other >= self.n:  # the list has run out
+                    break
+                key = keys[count] = transform_one(self.rule.kind, self.rule, self.known_keys[point, j], point, other)
+                count += key <= bound  # a branch would be mispredicted
+            for j in range(1, count):  # an insertion sort, of keys that are mostly equal
+                place = j
+                while place and keys[place] < keys[place - 1]:
+                    keys[place], keys[place - 1] = keys[place - 1], keys[place]
+                    others[place], others[place - 1] = others[place - 1], others[place]
+                    place -= 1
+            for j in range(LISTED):
+                self.distances[point * LISTED + j] = keys[j] if j < count else bound
+                self.neighbours[point * LISTED + j] = others[j] if j < count else self.n
 
     cdef void make_components(self, Py_ssize_t chunk, int worker) noexcept nogil:
         cdef Py_ssize_t point, start = chunk * CHUNK, end = min(start + CHUNK, self.n)

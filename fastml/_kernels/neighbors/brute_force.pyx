@@ -1,7 +1,7 @@
 """Nearest neighbours by the tile: each block of keys is scanned while it is in cache, and never stored.
 
 With a prefilter (the tile of 8-bit codes) the scan reads bounds instead. It draws up a shortlist for each row, and only
-the columns that stay on it are measured exactly.
+the columns that stay on it are measured exactly. With cells, a band of rows passes over those that are out of reach.
 """
 
 from libc.math cimport INFINITY
@@ -17,6 +17,7 @@ from fastml._kernels.distance.prefilter_cost cimport SEARCH_SURVIVOR_COST
 from fastml._kernels.distance.quantised_tile cimport EncodingBuffers, QuantisedTile
 from fastml._kernels.distance.tile cimport PointTile, Selection, Tile, Walk, Workspace, begin_walk, ends_run, next_block
 from fastml._kernels.neighbors.pair_rule cimport (
+    MIXED,
     Cutoff,
     RuleKind,
     ceiling_of,
@@ -27,6 +28,7 @@ from fastml._kernels.neighbors.pair_rule cimport (
     has_weights,
     in_group,
     mask_barred,
+    node_group,
     specialise,
     transform_one,
 )
@@ -46,6 +48,7 @@ cdef enum:
     TRIAL_COLUMNS = 192  # the prefilter's first run, in whole panels: enough to show that it stops nothing
     FREE_SHORTLISTS = 3  # so many may be measured for each row before any survivor counts against the prefilter
     SHORTLIST_ENTRIES = 50_000  # for all the rows that a worker holds; so a greater k means fewer rows
+    LEAST_STRETCH = 768  # columns: consecutive cells are scanned together until they have so many
     PART_ALIGNMENT = 64  # columns: whole panels of any tile
     # Searches come in runs, when the pool is awake, so even a few microseconds are worth sharing.
     NANOSECONDS_PER_THREAD = 3000
@@ -85,11 +88,25 @@ cdef struct ScanQuery:  # one row of the band in hand
     Shortlist shortlist
 
 
+cdef struct Home:  # the rows of a band that lie in one cell
+    Py_ssize_t cell
+    double group  # that they share, or MIXED
+    double limit  # the greatest key that any of them would still take
+
+
+cdef struct Route:  # a band's way over the columns of its chunk
+    Py_ssize_t left, right  # the columns to be scanned next
+    Py_ssize_t n_rows
+    Py_ssize_t first_cell, n_passed  # cells are taken in a circle, from that of the first row
+
+
 cdef struct Scanner:  # one worker's state
     void* search  # the BruteForceSearch
     Workspace* workspace
     Workspace* prefilter_workspace
     ScanQuery* queries  # (most_rows,)
+    Home* homes  # (most_rows,), if there are cells
+    Route route
     Walk walk
     bint prefiltering  # whether the walk is over the prefilter
     # For measuring a shortlist.
@@ -112,11 +129,32 @@ cdef class BruteForceSearch(NeighborSearch):
     cdef Py_ssize_t* part_indices
     cdef EncodingBuffers encoding_buffers
 
+    cdef Py_ssize_t n_cells  # 0 for none
+    cdef const Py_ssize_t[::1] cell_starts
+    cdef const double[:, ::1] cell_gaps
+    cdef Py_ssize_t* cell_of  # (n,)
+    cdef double* cell_groups  # (n_cells,)
+
     def __init__(self, Tile tile not None, QuantisedTile prefilter=None, bint keep_packed=False):
         self.tile = tile
         self.prefilter = prefilter
         if keep_packed:
             (<PointTile?>(tile if prefilter is None else prefilter)).keep_packed()
+
+    def use_cells(self, starts, gaps):
+        """Say that cell c is the points from starts[c] up to starts[c + 1], for rows and columns alike.
+
+        No pair between cells a and b has a key below gaps[a, b]. The points must not move.
+        """
+        cdef Py_ssize_t cell, point
+        self.cell_starts = starts
+        self.cell_gaps = gaps
+        self.n_cells = len(gaps)
+        self.cell_of = self.new_indices(self.tile.n_rows)
+        self.cell_groups = self.new_doubles(self.n_cells)
+        for cell in range(self.n_cells):
+            for point in range(self.cell_starts[cell], self.cell_starts[cell + 1]):
+                self.cell_of[point] = cell
 
     @property
     def cost(self):
@@ -127,6 +165,8 @@ cdef class BruteForceSearch(NeighborSearch):
         cdef Tile tile = self.tile
         cdef Py_ssize_t worker, n_part_rows
         cdef Scanner* scanner
+        if self.n_cells and (self.rule.barred_starts or has_slope(self.rule.kind)):
+            raise ValueError("Cells do not suit this rule.")
         self.capacity = 2 * self.k + 32
         self.most_rows = min(tile.n_rows, tile.height, STRIPE + SHORTLIST_ENTRIES // self.capacity)
         self.plan((tile.n_rows + 10.0) * tile.n_columns * tile.cost)  # packing the columns costs about 10 rows
@@ -142,6 +182,8 @@ cdef class BruteForceSearch(NeighborSearch):
             scanner.search = <void*>self
             scanner.workspace = workspaces[worker]
             scanner.queries = <ScanQuery*>self.allocate(self.most_rows, sizeof(ScanQuery))
+            if self.n_cells:
+                scanner.homes = <Home*>self.allocate(self.most_rows, sizeof(Home))
             if self.prefilter is not None:
                 scanner.prefilter_workspace = prefilter_workspaces[worker]
                 self.allocate_shortlists(scanner)
@@ -180,6 +222,9 @@ cdef class BruteForceSearch(NeighborSearch):
         cdef double nanoseconds = (self.n_rows + 2.0) * self.tile.n_columns * pair_cost
         self.n_threads = <int>max(1.0, min(<double>self.most_threads, nanoseconds / <double>NANOSECONDS_PER_THREAD))
         self.chunking = plan_chunks(self.n_rows, self.tile.n_columns, self.k, self.most_rows, self.n_threads)
+        if self.n_cells:
+            self.chunking.part_width = self.tile.n_columns
+            self.chunking.n_parts = 1
         cdef Py_ssize_t n_bands = ceil_div(self.n_rows, self.chunking.height)
         self.run(<Task>BruteForceSearch.search_chunk, n_bands * self.chunking.n_parts)
         if self.chunking.n_parts > 1:
@@ -196,10 +241,12 @@ cdef class BruteForceSearch(NeighborSearch):
         cdef Py_ssize_t right = min(left + chunking.part_width, self.tile.n_columns)
         for i in range(n_rows):
             self.open_query(&queries[i], top + i, part)
+        self.scanners[worker].route = Route(left, right, n_rows, 0, 0)
+        if self.n_cells:
+            self.scanners[worker].route = Route(0, 0, n_rows, self.cell_of[queries[0].row], 0)
         if self.uses_prefilter():
-            left = self.scan_codes(worker, top, n_rows, left, right)
-        if left < right:
-            self.scan_keys(worker, top, n_rows, left, right)
+            self.scan_codes(worker, top, n_rows)
+        self.scan_keys(worker, top, n_rows)
         if chunking.n_parts == 1:
             for i in range(n_rows):
                 self.close_row(queries[i].row, &queries[i].best)
@@ -229,46 +276,56 @@ cdef class BruteForceSearch(NeighborSearch):
                 insert(&best, self.part_distances[j], self.part_indices[j])
             self.close_row(row, &best)
 
-    cdef void scan_keys(
-        self, int worker, Py_ssize_t top, Py_ssize_t n_rows, Py_ssize_t left, Py_ssize_t right
-    ) noexcept nogil:
-        """Offer a band of rows the columns [left, right)."""
+    cdef void scan_keys(self, int worker, Py_ssize_t top, Py_ssize_t n_rows) noexcept nogil:
+        """Offer a band of rows the columns that are left on its route."""
         cdef Scanner* scanner = self.scanners[worker]
-        cdef Selection columns = Selection(NULL, left, right - left)
-        self.tile.take_rows(scanner.workspace, self.rows, top, n_rows)
+        cdef Selection columns
         scanner.prefiltering = False
-        scanner.walk = begin_walk(self.tile, scanner.workspace, self, worker, columns, self.tile.width, STRIPE)
-        while next_block(&scanner.walk):
-            scan_block(self, scanner)
+        if not next_columns(self, scanner, worker, &columns):
+            return
+        self.tile.take_rows(scanner.workspace, self.rows, top, n_rows)
+        while True:
+            scanner.walk = begin_walk(self.tile, scanner.workspace, self, worker, columns, self.tile.width, STRIPE)
+            while next_block(&scanner.walk):
+                scan_block(self, scanner)
+            if not next_columns(self, scanner, worker, &columns):
+                return
 
-    cdef Py_ssize_t scan_codes(
-        self, int worker, Py_ssize_t top, Py_ssize_t n_rows, Py_ssize_t left, Py_ssize_t right
-    ) noexcept nogil:
-        """`scan_keys` through the prefilter. Return where it stopped: short of `right` if too much survives."""
+    cdef void scan_codes(self, int worker, Py_ssize_t top, Py_ssize_t n_rows) noexcept nogil:
+        """`scan_keys` through the prefilter. If too much survives, it leaves the rest of the route."""
         cdef Scanner* scanner = self.scanners[worker]
         cdef Walk* walk = &scanner.walk
-        cdef Selection columns = Selection(NULL, left, right - left)
-        cdef Py_ssize_t i, affordable, first_width = min(self.prefilter.width, <Py_ssize_t>TRIAL_COLUMNS)
+        cdef Selection columns
+        cdef Py_ssize_t i, n_scanned = 0, width = min(self.prefilter.width, <Py_ssize_t>TRIAL_COLUMNS)
+        cdef bint pays = True
         for i in range(n_rows):
             clear_shortlist(&scanner.queries[i].shortlist, self.k)
         self.prefilter.take_rows(scanner.prefilter_workspace, self.rows, top, n_rows)
         scanner.prefiltering = True
         scanner.n_measured = 0
-        walk[0] = begin_walk(self.prefilter, scanner.prefilter_workspace, self, worker, columns, first_width, STRIPE)
-        while next_block(walk):
-            scan_block(self, scanner)
-            if not ends_run(walk):
-                continue
-            walk.width = self.prefilter.width
-            affordable = FREE_SHORTLISTS * self.capacity + (walk.right - left) // SEARCH_SURVIVOR_COST
-            if scanner.n_measured > n_rows * affordable:
-                if n_rows >= STRIPE:  # a few odd rows say little about the rest
-                    atomic_set(&self.prefilter_abandoned, 1)
-                right = walk.right
-                break
+        while pays and next_columns(self, scanner, worker, &columns):
+            walk[0] = begin_walk(self.prefilter, scanner.prefilter_workspace, self, worker, columns, width, STRIPE)
+            while pays and next_block(walk):
+                scan_block(self, scanner)
+                if ends_run(walk):
+                    walk.width = width = self.prefilter.width
+                    n_scanned += walk.right - walk.left
+                    pays = scanner.n_measured <= n_rows * (
+                        FREE_SHORTLISTS * self.capacity + n_scanned // SEARCH_SURVIVOR_COST
+                    )
+        if not pays:
+            scanner.route.left = walk.right
+            if n_rows >= STRIPE:  # a few odd rows say little about the rest
+                atomic_set(&self.prefilter_abandoned, 1)
         for i in range(n_rows):
             measure_shortlist(self, scanner, &scanner.queries[i], 0)
-        return right
+
+    cdef void update_tags(self) noexcept nogil:
+        cdef Py_ssize_t cell, start
+        if has_groups(self.rule.kind):
+            for cell in range(self.n_cells):
+                start = self.cell_starts[cell]
+                self.cell_groups[cell] = node_group(self.rule.groups + start, self.cell_starts[cell + 1] - start)
 
     cdef void update_point(self, Py_ssize_t column) noexcept nogil:
         if has_weights(self.rule.kind) and self.rule.weights[column] != self.rule.weights[column]:
@@ -278,6 +335,60 @@ cdef class BruteForceSearch(NeighborSearch):
         else:
             self.prefilter.y_codes.update(column, self.encoding_buffers)
             self.prefilter.repack(self.scanners[0].prefilter_workspace, column)
+
+
+cdef inline bint next_columns(BruteForceSearch search, Scanner* scanner, int worker, Selection* columns) noexcept nogil:
+    """Take the next stretch of the band's route, if there is one."""
+    cdef Route* route = &scanner.route
+    if route.left == route.right and route.n_passed < search.n_cells and not search.cancelled(worker):
+        find_cells(search, scanner)
+    columns[0] = Selection(NULL, route.left, route.right - route.left)
+    route.left = route.right
+    return columns.count > 0
+
+
+cdef Py_ssize_t list_homes(BruteForceSearch search, Scanner* scanner) noexcept nogil:
+    """Sum up each run of the band's rows that lies in one cell, and return how many there are."""
+    cdef Py_ssize_t i, count = 0
+    cdef const ScanQuery* query
+    cdef Home home
+    for i in range(scanner.route.n_rows):
+        query = &scanner.queries[i]
+        home.cell = search.cell_of[query.row]
+        home.group = search.rule.groups[query.row] if has_groups(search.rule.kind) else MIXED
+        home.limit = shortlist_limit(&query.shortlist, &query.best) if scanner.prefiltering else query.best.limit
+        if count and scanner.homes[count - 1].cell == home.cell:
+            count -= 1
+            home.limit = max(home.limit, scanner.homes[count].limit)
+            if home.group != scanner.homes[count].group:
+                home.group = MIXED
+        scanner.homes[count] = home
+        count += 1
+    return count
+
+
+cdef inline bint in_reach(BruteForceSearch search, const Home* homes, Py_ssize_t count, Py_ssize_t cell) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        if search.cell_gaps[homes[i].cell, cell] <= homes[i].limit:
+            if homes[i].group == MIXED or homes[i].group != search.cell_groups[cell]:
+                return True
+    return False
+
+
+cdef void find_cells(BruteForceSearch search, Scanner* scanner) noexcept nogil:
+    """Lead the route to the next few consecutive cells that are in reach of some row."""
+    cdef Route* route = &scanner.route
+    cdef Py_ssize_t cell, n_homes = list_homes(search, scanner)
+    while route.n_passed < search.n_cells and route.right - route.left < LEAST_STRETCH:
+        cell = (route.first_cell + route.n_passed) % search.n_cells
+        if in_reach(search, scanner.homes, n_homes, cell):
+            if route.left == route.right:
+                route.left = search.cell_starts[cell]
+            elif route.right != search.cell_starts[cell]:
+                return
+            route.right = search.cell_starts[cell + 1]
+        route.n_passed += 1
 
 
 cdef void measure_shortlist(

@@ -47,17 +47,18 @@ cdef enum:
 
 cdef struct LeafLists:  # the nearest so far, in order, to each point of a leaf: one point to a lane
     Py_ssize_t leaf
+    int length
     double limit  # the greatest key that any of its points would still take
-    vec keys[LEAF_VECTORS][LISTED]
-    vec indices[LEAF_VECTORS][LISTED]  # as doubles; -1 where the place is empty
+    vec keys[LEAF_VECTORS][MOST_LISTED]
+    vec indices[LEAF_VECTORS][MOST_LISTED]  # as doubles; -1 where the place is empty
 
 
-cdef inline inlined insert_in_lanes(vec* keys, vec* indices, vec key, vec index) noexcept nogil:
+cdef inline inlined insert_in_lanes(int length, vec* keys, vec* indices, vec key, vec index) noexcept nogil:
     """A step of insertion sort in every lane: each place keeps the nearer of two, and hands the other on."""
     cdef mask nearer
     cdef vec held
     cdef int place
-    for place in range(LISTED):
+    for place in range(length):
         nearer = less(key, keys[place])
         held = indices[place]
         indices[place] = vselect(nearer, index, held)
@@ -65,13 +66,15 @@ cdef inline inlined insert_in_lanes(vec* keys, vec* indices, vec key, vec index)
         keys[place], key = vmin(key, keys[place]), vmax(key, keys[place])
 
 
-cdef inline inlined scan_leaf_in(Py_ssize_t d, KdTree tree, LeafLists* lists, Py_ssize_t leaf) noexcept nogil:
-    """Offer the points of `leaf` to the lists. `d` is the tree's, passed so that it can be a constant."""
+cdef inline inlined scan_leaf_in(
+    Py_ssize_t d, int length, KdTree tree, LeafLists* lists, Py_ssize_t leaf
+) noexcept nogil:
+    """Offer the points of `leaf` to the lists. The tree's `d` and their `length` are passed as constants."""
     cdef const double* own = leaf_points(tree, lists.leaf)
     cdef const double* other = leaf_points(tree, leaf)
     cdef const double* box = box_of(tree, 0, leaf)
-    cdef vec keys[LISTED]  # copies that stay in registers
-    cdef vec indices[LISTED]
+    cdef vec keys[MOST_LISTED]  # copies that stay in registers
+    cdef vec indices[MOST_LISTED]
     cdef vec key, bound, x, limits = splat(0)
     cdef Py_ssize_t k, j, count = count_children(tree, 0, leaf)
     cdef int v, place
@@ -80,8 +83,8 @@ cdef inline inlined scan_leaf_in(Py_ssize_t d, KdTree tree, LeafLists* lists, Py
         for k in range(d):
             x = load(own + k * LEAF + v * LANES)
             accumulate(Step.SQUARE, x, vmin(vmax(x, splat(box[low_at(k)])), splat(box[high_at(d, k)])), &bound)
-        if bits(less(bound, lists.keys[v][LISTED - 1])):  # the box is in reach of some lane
-            for place in range(LISTED):
+        if bits(less(bound, lists.keys[v][length - 1])):  # the box is in reach of some lane
+            for place in range(length):
                 keys[place], indices[place] = lists.keys[v][place], lists.indices[v][place]
             for j in range(count):
                 key = splat(0)
@@ -89,20 +92,29 @@ cdef inline inlined scan_leaf_in(Py_ssize_t d, KdTree tree, LeafLists* lists, Py
                     accumulate(Step.SQUARE, load(own + k * LEAF + v * LANES), splat(other[k * LEAF + j]), &key)
                 if leaf == lists.leaf:  # a point is not its own neighbour
                     key = vselect(equal(iota(), splat(j - v * LANES)), splat(INFINITY), key)
-                elif not bits(less(key, keys[LISTED - 1])):
+                elif not bits(less(key, keys[length - 1])):
                     continue
-                insert_in_lanes(keys, indices, key, splat(leaf * LEAF + j))
-            for place in range(LISTED):
+                insert_in_lanes(length, keys, indices, key, splat(leaf * LEAF + j))
+            for place in range(length):
                 lists.keys[v][place], lists.indices[v][place] = keys[place], indices[place]
-        limits = vmax(lists.keys[v][LISTED - 1], limits)
+        limits = vmax(lists.keys[v][length - 1], limits)
     lists.limit = lane_max(limits)
 
 
-cdef void scan_leaf(KdTree tree, LeafLists* lists, Py_ssize_t leaf) noexcept nogil:
+cdef inline inlined scan_leaf_for(int length, KdTree tree, LeafLists* lists, Py_ssize_t leaf) noexcept nogil:
     if tree.d == 2:
-        scan_leaf_in(2, tree, lists, leaf)
+        scan_leaf_in(2, length, tree, lists, leaf)
     else:
-        scan_leaf_in(tree.d, tree, lists, leaf)
+        scan_leaf_in(tree.d, length, tree, lists, leaf)
+
+
+cdef void scan_leaf(KdTree tree, LeafLists* lists, Py_ssize_t leaf) noexcept nogil:
+    if lists.length == LISTED:
+        scan_leaf_for(LISTED, tree, lists, leaf)
+    elif lists.length == MORE_LISTED:
+        scan_leaf_for(MORE_LISTED, tree, lists, leaf)
+    else:
+        scan_leaf_for(MOST_LISTED, tree, lists, leaf)
 
 
 cdef void visit(KdTree tree, LeafLists* lists, int level, Py_ssize_t family, Py_ssize_t done) noexcept nogil:
@@ -142,21 +154,23 @@ cdef inline void open_lists(KdTree tree, LeafLists* lists, Py_ssize_t leaf) noex
     lists.leaf = leaf
     for v in range(LEAF // LANES):
         present = less(iota(), splat(count_children(tree, 0, leaf) - v * LANES))
-        for place in range(LISTED):
+        for place in range(lists.length):
             lists.keys[v][place] = vselect(present, splat(INFINITY), splat(0))
             lists.indices[v][place] = splat(-1)
 
 
 cdef class AllNearest(Job):
     cdef KdTree tree
+    cdef int length
     cdef Finish finish
-    cdef double* distances  # (n, LISTED)
-    cdef Py_ssize_t* neighbours  # (n, LISTED)
+    cdef double* distances  # (n, length)
+    cdef Py_ssize_t* neighbours  # (n, length)
 
     cdef void search_leaves(self, Py_ssize_t chunk, int worker) noexcept nogil:
         cdef LeafLists lists
         cdef Py_ssize_t leaf, ancestor
         cdef int level
+        lists.length = self.length
         for leaf in range(chunk * CHUNK, min((chunk + 1) * CHUNK, self.tree.counts[0])):
             open_lists(self.tree, &lists, leaf)
             scan_leaf(self.tree, &lists, leaf)
@@ -169,25 +183,26 @@ cdef class AllNearest(Job):
                 return
 
     cdef void write_lists(self, const LeafLists* lists) noexcept nogil:
-        cdef vec distances[LEAF_VECTORS][LISTED]
+        cdef vec distances[LEAF_VECTORS][MOST_LISTED]
         cdef Py_ssize_t j, entry
         cdef int v, place
         cdef double index
         for v in range(LEAF // LANES):
-            for place in range(LISTED):
+            for place in range(lists.length):
                 distances[v][place] = distances_of(self.finish, lists.keys[v][place])
         for j in range(count_children(self.tree, 0, lists.leaf)):
-            for place in range(LISTED):
-                entry = (lists.leaf * LEAF + j) * LISTED + place
+            for place in range(lists.length):
+                entry = (lists.leaf * LEAF + j) * lists.length + place
                 index = lane(lists.indices[j // LANES][place], j % LANES)
                 self.distances[entry] = lane(distances[j // LANES][place], j % LANES)
                 self.neighbours[entry] = PY_SSIZE_T_MAX if index < 0 else <Py_ssize_t>index
 
 
-cdef int list_neighbours(KdTree tree, Finish finish, double* distances, Py_ssize_t* neighbours) except -1:
-    """Fill two (n, LISTED) arrays, nearest first."""
+cdef int list_neighbours(KdTree tree, int length, Finish finish, double* distances, Py_ssize_t* neighbours) except -1:
+    """Fill two (n, length) arrays, nearest first."""
     cdef AllNearest job = AllNearest()
     job.tree = tree
+    job.length = length
     job.finish = finish
     job.distances = distances
     job.neighbours = neighbours

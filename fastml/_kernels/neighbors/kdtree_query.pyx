@@ -45,7 +45,7 @@ from fastml._kernels.neighbors.kdtree cimport (
     low_at,
     lowest_index_at,
 )
-from fastml._kernels.neighbors.kdtree_all_pairs cimport LISTED, list_neighbours
+from fastml._kernels.neighbors.kdtree_all_pairs cimport MOST_LISTED, list_neighbours, listed_length
 from fastml._kernels.neighbors.pair_rule cimport (
     RuleKind,
     has_groups,
@@ -164,8 +164,8 @@ cdef class KdTreeSearch(NeighborSearch):
         self.advance(end - start)
 
     cdef int search_singletons(self, double* distances, Py_ssize_t* indices) except -1:
-        if self.squares and self.k == LISTED and not has_weights(self.rule.kind):
-            return list_neighbours(self.tree, self.tile.finish, distances, indices)
+        if self.squares and self.k == listed_length(self.k) <= MOST_LISTED and not has_weights(self.rule.kind):
+            return list_neighbours(self.tree, self.k, self.tile.finish, distances, indices)
         return NeighborSearch.search_singletons(self, distances, indices)
 
     cdef void update_tags(self) noexcept nogil:

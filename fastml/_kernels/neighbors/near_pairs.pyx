@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from fastml._kernels.base.narrow cimport PANEL, STRIPE
-from fastml._kernels.base.pool cimport Job, Task, atomic_get, atomic_set
+from fastml._kernels.base.pool cimport Job, Task, atomic_add, atomic_get
 from fastml._kernels.base.scalar cimport ceil_div, inlined, lowest_bit
 from fastml._kernels.base.simd cimport LANES, at_most, bits, load, splat, store, vec, vmax, vmin
 from fastml._kernels.distance.metric_kernel cimport Finish, MetricSpec, Step, accumulate, distance_of, measure
@@ -36,7 +36,7 @@ cdef enum:
     FIRST_BATCH = 4
     LAST_BATCH = 256
     MOST_DOUBTS = 1024  # pairs that wait to be measured
-    LEAST_DOUBTS_TO_ABANDON = 4096  # in a band
+    FREE_DOUBTS = 64  # for each point, before any counts against the prefilter: the nearest pairs have the most
 
 
 cdef class PairReader(Job):
@@ -54,9 +54,8 @@ cdef class NearPairs(Job):
     """A subclass gives the points their places, and supplies `scan_leaves`."""
 
     cdef int scan(self, PairReader reader) except -1:
-        """Hand the reader each pair that it wants, once in each order."""
+        """Hand the reader each pair that it wants, once in each order. Progress is counted in leaves."""
         self.reader = reader
-        self.track(self.n_leaves)
         try:
             with nogil:
                 self.scan_leaves()
@@ -259,7 +258,6 @@ cdef struct BandReader:  # one worker's state
     Py_ssize_t doubt_columns[MOST_DOUBTS + LEAF]
     Py_ssize_t doubt_places[MOST_DOUBTS + LEAF]  # place in the band x RUN x LEAF + place in the run
     double doubt_keys[MOST_DOUBTS + LEAF]
-    Py_ssize_t n_measured, n_bounded  # pairs of the band
 
 
 cdef class TilePairs(NearPairs):
@@ -270,7 +268,7 @@ cdef class TilePairs(NearPairs):
 
     cdef Tile tile
     cdef QuantisedTile prefilter
-    cdef int64_t prefilter_abandoned  # it leaves too much in doubt
+    cdef int64_t savings  # the prefilter's, in pairs of a block; once they are spent, it is given up
     cdef Py_ssize_t n_cells, n_bands
     cdef Py_ssize_t* first_leaves  # (n_cells + 1,)
     cdef const double[:, ::1] gaps
@@ -292,6 +290,7 @@ cdef class TilePairs(NearPairs):
         self.prefilter = prefilter
         self.limit = last_key_within(tile.finish, radius)
         self.n = tile.n_rows
+        self.savings = self.n * FREE_DOUBTS * SEARCH_SURVIVOR_COST
         self.n_cells = starts.shape[0] - 1
         self.gaps = gaps
         self.nearest_cells = np.argsort(gaps, axis=1)
@@ -353,13 +352,15 @@ cdef class TilePairs(NearPairs):
         cdef Band band = self.bands[chunk]
         cdef Py_ssize_t j, cell
         own.band = band
-        own.n_listed = own.n_leaves = own.n_doubts = own.n_measured = own.n_bounded = 0
+        own.n_listed = own.n_leaves = own.n_doubts = 0
         memset(own.wanted, 0, sizeof(own.wanted))
         list_leaves(self, own, band.first, self.first_leaves[band.cell + 1])
         list_leaves(self, own, self.first_leaves[band.cell], band.first)
         for j in range(self.n_cells):
             cell = self.nearest_cells[band.cell, j]
-            if cell != band.cell and self.gaps[band.cell, cell] <= self.limit:
+            if self.gaps[band.cell, cell] > self.limit or atomic_get(&self.stopped):
+                break
+            if cell != band.cell:
                 list_leaves(self, own, self.first_leaves[cell], self.first_leaves[cell + 1])
         read_batch(self, own)
         self.advance(band.count)
@@ -396,7 +397,7 @@ cdef void list_leaves(TilePairs pairs, BandReader* own, Py_ssize_t start, Py_ssi
 
 
 cdef void read_batch(TilePairs pairs, BandReader* own) noexcept nogil:
-    cdef bint prefiltering = pairs.prefilter is not None and not atomic_get(&pairs.prefilter_abandoned)
+    cdef bint prefiltering = pairs.prefilter is not None and atomic_get(&pairs.savings) > 0
     cdef Py_ssize_t j, place, n_rows = 0, top = 0, height
     for j in range(own.band.count):
         while own.wanted[j]:
@@ -413,10 +414,9 @@ cdef void read_batch(TilePairs pairs, BandReader* own) noexcept nogil:
             height = min(band_height(pairs.tile), n_rows - top)
             read_rows(pairs, own, pairs.tile, own.workspace, top, height)
         top += height
-    own.n_bounded += n_rows * own.n_leaves * LEAF
+    if prefiltering:
+        atomic_add(&pairs.savings, n_rows * own.n_leaves * LEAF)
     own.n_leaves = 0
-    if own.n_measured > LEAST_DOUBTS_TO_ABANDON + own.n_bounded // SEARCH_SURVIVOR_COST:
-        atomic_set(&pairs.prefilter_abandoned, 1)
 
 
 cdef void read_rows(
@@ -503,5 +503,5 @@ cdef void measure_doubts(TilePairs pairs, BandReader* own) noexcept nogil:
         column = <size_t>own.doubt_places[j] % (RUN * LEAF)
         near = <Members>(own.doubt_keys[j] <= pairs.limit) << (column % LEAF)
         mark(own, place, column // LEAF, own.near[column // LEAF][place] | near)
-    own.n_measured += own.n_doubts
+    atomic_add(&pairs.savings, -own.n_doubts * SEARCH_SURVIVOR_COST)
     own.n_doubts = 0
