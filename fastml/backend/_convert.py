@@ -15,7 +15,7 @@ def to_sklearn(model: Any) -> Any:
     Parameters
     ----------
     model
-        A fitted fastml estimator of a class that the backend accelerates.
+        A fitted fastml estimator, of a class that both libraries have and the backend accelerates.
 
     Returns
     -------
@@ -40,7 +40,7 @@ def from_sklearn(model: Any) -> Any:
     Parameters
     ----------
     model
-        A fitted scikit-learn estimator of a class that the backend accelerates.
+        A fitted scikit-learn estimator, of a class that both libraries have and the backend accelerates.
 
     Returns
     -------
@@ -69,10 +69,10 @@ def _adapter_for(model: Any, library: str) -> Any:
                 adapter = adapter_of(target)
                 if sentence := untested("sklearn"):
                     raise ValueError(f"{sentence} Its models' private state may differ, so none is converted.")
-                if kind in (adapter.peer, adapter.ours):
+                if kind in (adapter.peer, adapter.ours) and adapter.ours.__name__ == target.name:
                     return adapter
     raise TypeError(
-        f"model must be a {library} estimator that the backend accelerates; got {kind.__module__}.{kind.__name__}."
+        f"model must be a {library} estimator that both libraries have; got {kind.__module__}.{kind.__name__}."
     )
 
 

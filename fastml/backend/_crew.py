@@ -17,6 +17,7 @@ class Crew:
         self.ancestors: tuple[int, ...] = ()  # the process ids, from the program's own down; none unless a worker
         self._pid = os.getpid()
         self._has_workers = False
+        self.busy_threads: set[int] = set()  # those in a call to fastml
 
     def open(self) -> None:
         """Make the folder, if this is the program's first worker."""
@@ -37,6 +38,7 @@ class Crew:
         self.ancestors = ancestors
         self._pid = os.getpid()
         self._has_workers = False
+        self.busy_threads.clear()
         ledger.restart(folder)
 
     def lineage(self) -> tuple[int, ...]:
@@ -48,14 +50,15 @@ class Crew:
         with suppress(OSError), open(self._count_file(self._pid), "ab") as file:
             file.truncate(count)
 
-    def share_of_cores(self) -> int:
+    def free_cores(self) -> int:
+        """This process's share, less one for each busy thread but the caller's."""
         share = _core_count(self._pid)
         for pid in self.ancestors:
             try:
                 share //= max(1, os.stat(self._count_file(pid)).st_size)
             except OSError:
                 return 1
-        return max(1, share)
+        return max(1, share + 1 - len(self.busy_threads))
 
     def _count_file(self, pid: int) -> str:
         if self.folder is None:

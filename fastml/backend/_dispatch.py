@@ -88,11 +88,16 @@ def dispatch(name: str, fast: Callable[..., Any], original: Callable[..., Any], 
 
 
 def _attempt(fast: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    with originals():
-        if not crew.ancestors:
-            return fast(*args, **kwargs)
-        from fastml._core.runtime.threads import threads
-        from fastml._kernels.base.pool import thread_count
+    """A worker has its share of the cores, and a call leaves one for each other thread that is in a call."""
+    crew.busy_threads.add(threading.get_ident())
+    try:
+        with originals():
+            if not crew.ancestors and len(crew.busy_threads) == 1:
+                return fast(*args, **kwargs)
+            from fastml._core.runtime.threads import threads
+            from fastml._kernels.base.pool import thread_count
 
-        with threads(min(thread_count(), crew.share_of_cores())):
-            return fast(*args, **kwargs)
+            with threads(min(thread_count(), crew.free_cores())):
+                return fast(*args, **kwargs)
+    finally:
+        crew.busy_threads.discard(threading.get_ident())

@@ -44,7 +44,9 @@ def require_domain(loss: str, y: Array, name: str) -> None:
     if loss == "gamma" and (wrong := y <= 0).any():
         raise ValueError(f"loss='gamma' requires strictly positive y; {name} is not at {first_place(wrong)}.")
     if loss == "poisson" and (wrong := y < 0).any():
-        raise ValueError(f"loss='poisson' requires non-negative y and sum(y) > 0; {name} is not at {first_place(wrong)}.")
+        raise ValueError(
+            f"loss='poisson' requires non-negative y and sum(y) > 0; {name} is not at {first_place(wrong)}."
+        )
 
 
 def regression(loss: str, level: float, y: Array, weights: Array | None) -> Objective:

@@ -118,7 +118,8 @@ def test_a_converted_model_goes_on_learning(model):
 
 
 def test_parameters_that_only_fastml_has():
-    assert backend.to_sklearn(fastml.linear_model.LogisticRegression(alpha=4).fit(X, y)).C == 0.25
+    strong = fastml.linear_model.LogisticRegression(alpha=4, tol=1e-8, solver="newton-cholesky").fit(X, y)
+    assert_allclose(clone(backend.to_sklearn(strong)).fit(X, y).coef_, strong.coef_, atol=1e-5)
     sparse = fastml.linear_model.LogisticRegression(penalty="l1").fit(X, y)
     assert_allclose(backend.to_sklearn(sparse).predict_proba(X), sparse.predict_proba(X), atol=1e-12)
     with pytest.raises(ValueError, match="has no parameter metric"):

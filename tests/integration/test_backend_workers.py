@@ -131,6 +131,22 @@ if __name__ == "__main__":
     assert calls(report, "pdist") == 3
 
 
+def test_threads_leave_each_other_a_core(run):
+    program = """
+from concurrent.futures import ThreadPoolExecutor
+
+def count(X):
+    if X == "outer":
+        with ThreadPoolExecutor(1) as other:
+            return other.submit(distance.pdist, "inner").result()
+    return thread_count()
+
+fastml.distance.pdist = count
+print(distance.pdist("outer") == max(1, core_count() - 1), distance.pdist("inner") == core_count())
+"""
+    assert run(SPY + program)[0] == ["True", "True"]
+
+
 def test_a_reset_covers_the_workers(run):
     program = """
 from fastml import backend

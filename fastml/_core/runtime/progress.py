@@ -11,7 +11,6 @@ class Report(Protocol):
     def __call__(self, done: int, total: int, note: str = "") -> None: ...
 
 
-
 _SILENT: AbstractContextManager[Report] = nullcontext(lambda done, total, note="": None)
 
 

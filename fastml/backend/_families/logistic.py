@@ -28,7 +28,7 @@ class LogisticRegression(Adapter):
         "max_iter": lambda max_iter: max_iter >= 100,  # a low one is a request for the solver's own unfinished answer
         "cv": lambda cv: not hasattr(cv, "__next__"),  # the original could not read such folds after a failed attempt
     }
-    fit_only = ("alpha", "max_iter", "cv", "scoring")
+    fit_only = ("alpha", "max_iter", "cv", "scoring", "use_legacy_attributes")
     takes_zero_weights = True
     resumes = True
 
@@ -126,9 +126,9 @@ def _state(rehearsal: Any, twin: Any) -> dict[str, Any]:
 
 
 def _like(shown: Any, value: Any) -> Any:
-    if isinstance(shown, dict):
+    if isinstance(shown, dict) and isinstance(value, dict):
         return {label: _like(next(iter(shown.values())), part) for label, part in value.items()}
-    if np.ndim(shown) != np.ndim(value):
+    if isinstance(value, dict) or np.ndim(shown) != np.ndim(value):
         raise Unsupported("attributes that this release of scikit-learn lays out in another way")
     return value.astype(shown.dtype, copy=False) if isinstance(shown, np.ndarray) else value
 

@@ -15,6 +15,11 @@ CLASSES = {
     "sklearn.neighbors.NearestNeighbors": "fit kneighbors radius_neighbors",
     "sklearn.neighbors.KNeighborsClassifier": "fit kneighbors predict predict_proba",
     "sklearn.neighbors.KNeighborsRegressor": "fit kneighbors",
+    "sklearn.neighbors.LocalOutlierFactor": "kneighbors",
+    "sklearn.neighbors.KNeighborsTransformer": "kneighbors",
+    "sklearn.neighbors.RadiusNeighborsClassifier": "radius_neighbors",
+    "sklearn.neighbors.RadiusNeighborsRegressor": "radius_neighbors",
+    "sklearn.neighbors.RadiusNeighborsTransformer": "radius_neighbors",
 }
 
 
@@ -109,3 +114,13 @@ class KNeighborsRegressor(NearestNeighbors):
             "_y": np.asarray(targets, float_type(targets)),
             "_sample_weight": None,
         }
+
+
+class _Searcher(NearestNeighbors):
+    """A class whose time goes into its searches. Only those are taken, and it does the rest itself."""
+
+    hints = ("contamination", "novelty", "mode", "weights", "outlier_label")
+
+
+LocalOutlierFactor = KNeighborsTransformer = _Searcher
+RadiusNeighborsClassifier = RadiusNeighborsRegressor = RadiusNeighborsTransformer = _Searcher

@@ -1,0 +1,68 @@
+"""Time each program from start to exit, with and without `python -m fastml`, and compare what it concludes.
+
+The conclusions are the same if the words and whole numbers are, and every decimal is within 0.01 or 1%. That leaves
+room for a forest, which is another draw from the same distribution.
+"""
+
+import argparse
+import math
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from bench.job import DATA
+
+PROGRAMS = {path.stem: path for path in sorted(Path(__file__).parent.glob("[a-z]*.py"))}
+_DECIMAL = re.compile(r"(-?\d+\.\d+)(?![\d}]|, ')")  # but not a parameter's value in a dict
+
+
+class Run(NamedTuple):
+    seconds: float
+    processor_seconds: float
+    output: str
+
+
+def run(*command: str | Path) -> Run:
+    start, before = time.perf_counter(), os.times()
+    output = subprocess.check_output([sys.executable, *command, DATA], text=True)
+    seconds, after = time.perf_counter() - start, os.times()
+    busy = after.children_user + after.children_system - before.children_user - before.children_system
+    return Run(seconds, busy, output)
+
+
+def same_conclusions(ours: str, theirs: str) -> bool:
+    first, second = _DECIMAL.split(ours), _DECIMAL.split(theirs)
+    return first[::2] == second[::2] and all(
+        math.isclose(float(a), float(b), rel_tol=0.01, abs_tol=0.01)
+        for a, b in zip(first[1::2], second[1::2], strict=True)
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="bench.programs", description=__doc__)
+    parser.add_argument("-k", dest="pattern", default="", help="run only the programs whose names match this pattern")
+    parser.add_argument("--repeat", type=int, default=1, help="take the fastest of this many runs")
+    chosen = parser.parse_args()
+    print("| program | plain, s | fastml, s | speed-up | in processor time | conclusions |")
+    print("| --- | --: | --: | --: | --: | --- |")
+    differences = []
+    for name in filter(re.compile(chosen.pattern).search, PROGRAMS):
+        pairs = [(run(PROGRAMS[name]), run("-m", "fastml", PROGRAMS[name])) for _ in range(chosen.repeat)]
+        plain, fast = map(min, zip(*pairs, strict=True))
+        if not (same := same_conclusions(fast.output, plain.output)):
+            differences.append(f"{name}, plain:\n{plain.output}{name}, with fastml:\n{fast.output}")
+        ratios = f"{plain.seconds / fast.seconds:.2f}x | {plain.processor_seconds / fast.processor_seconds:.2f}x"
+        print(
+            f"| {name} | {plain.seconds:.2f} | {fast.seconds:.2f} | {ratios} | {'same' if same else 'OTHER'} |",
+            flush=True,
+        )
+    print(*differences, sep="\n", end="", file=sys.stderr)
+    return len(differences)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

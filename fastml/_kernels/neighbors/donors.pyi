@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def as_panels(table: NDArray[Any]) -> NDArray[Any]: ...
+def nearest_donors(rows: NDArray[Any], panels: NDArray[Any], k: int) -> tuple[NDArray[Any], NDArray[Any]]: ...
