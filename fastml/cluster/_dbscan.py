@@ -16,7 +16,15 @@ from fastml._core.runtime.progress import progress
 from fastml._core.runtime.threads import jobs
 from fastml._kernels.density.dbscan import dbscan_labels
 from fastml._kernels.density.graph import spread_labels
-from fastml.cluster._density import as_graph, check_hints, needs_calls, tile_of_distances, tile_of_points, wants_tree
+from fastml.cluster._density import (
+    as_graph,
+    bind_known,
+    check_hints,
+    needs_calls,
+    tile_of_distances,
+    tile_of_points,
+    wants_tree,
+)
 
 _ROUNDING = 1e-12  # the share by which a sum of weights may fall short: ten of 0.1 make 1
 
@@ -166,7 +174,8 @@ class DBSCAN(Clusterer):
             return _by_calls(near_to, np.ones(len(data)) if weights is None else weights, least)
         if not callable(self.metric) and canonical_name(self.metric) == "minkowski":
             arguments.setdefault("p", self.p)
-        tile = tile_of_points(data, self.metric, arguments)
+        counted = data if weights is None or weights.all() else data[weights != 0]  # for a metric that is estimated
+        tile = tile_of_points(data, bind_known(self.metric, arguments, counted))
         return dbscan_labels(pairs_within(tile, eps, wants_tree(tile, "DBSCAN")), weights, least)
 
 

@@ -32,8 +32,7 @@ def bind_known(metric: Any, arguments: Mapping[str, Any], points: Matrix) -> Met
     return bind_search(metric, arguments, points)
 
 
-def tile_of_points(points: Matrix, metric: Any, arguments: Mapping[str, Any]) -> PointTile:
-    bound = bind_known(metric, arguments, points)
+def tile_of_points(points: Matrix, bound: Metric) -> PointTile:
     rows = bound.rankable_rows(points, "X")
     return point_tile(bound.formula, rows, rows)
 

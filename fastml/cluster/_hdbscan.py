@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml._core.data.sparse import Csr, Matrix, as_any_matrix, dense, is_sparse
+from fastml._core.data.sparse import Csr, Matrix, as_any_matrix, checked, dense, is_sparse
 from fastml._core.data.validation import Array, as_flag, as_integer, as_real, fitted_array, require_choice
 from fastml._core.estimator import Clusterer, public
 from fastml._core.geometry.matrices import call_matrix, fill_matrix
@@ -23,13 +23,24 @@ _MISSING = -3
 _BLOCK = 1 << 20  # distances at a time, for a medoid
 
 
-def _set_aside(points: Matrix) -> Array:
-    """For each row, 0 if it is finite, and else its label."""
-    labels = np.zeros(len(points), np.intp)
-    if not isinstance(points, Csr) and points.dtype.kind == "f" and not extent(points)[1] < math.inf:
-        labels[np.isinf(points).any(axis=1)] = _INFINITE
-        labels[np.isnan(points).any(axis=1)] = _MISSING
-    return labels
+def _finite_rows(X: Any) -> tuple[Matrix, Array]:
+    """The rows that are finite, and for every row 0 if it is among them, or else its label."""
+    if is_sparse(X) and X.ndim == 2:
+        matrix = X.tocsr()
+        stored = checked(Csr(matrix.data, matrix.indices, matrix.indptr, matrix.shape), "X")
+        values, starts = stored.data, stored.indptr
+    else:
+        matrix = as_any_matrix(X, "X")
+        values, starts = matrix.ravel(), None
+    labels = np.zeros(matrix.shape[0], np.intp)
+    if values.dtype.kind == "f" and not extent(values)[1] < math.inf:
+        for label, is_bad in [(_INFINITE, np.isinf), (_MISSING, np.isnan)]:
+            entries = np.flatnonzero(is_bad(values))
+            labels[entries // matrix.shape[1] if starts is None else starts.searchsorted(entries, "right") - 1] = label
+        if labels.all():
+            raise ValueError("Every row of X contains NaN or infinity, so none can be clustered.")
+        matrix = matrix[labels == 0]
+    return as_any_matrix(matrix, "X"), labels
 
 
 def _members(labels: Array) -> list[Array]:
@@ -172,10 +183,11 @@ class HDBSCAN(Clusterer):
                 raise ValueError("Cannot store centers when using a precomputed distance matrix.")
 
         with jobs(self.n_jobs), progress(self.verbose, "HDBSCAN"):
-            data = as_graph(X) if precomputed and is_sparse(X) else as_any_matrix(X, "X")
-            labels = np.zeros(len(data), np.intp) if precomputed else _set_aside(data)
-            finite: Any = labels == 0 if labels.any() else slice(None)
-            points = data[finite] if labels.any() else data
+            if precomputed:
+                points = as_graph(X) if is_sparse(X) else as_any_matrix(X, "X")
+                labels = np.zeros(len(points), np.intp)
+            else:
+                points, labels = _finite_rows(X)
             n = len(points)
             if n < 2:
                 raise ValueError(f"HDBSCAN needs more than one sample with finite values; got n_samples={n}.")
@@ -188,9 +200,10 @@ class HDBSCAN(Clusterer):
             )
             centres = self._centres(points, found, strengths)
         probabilities = np.where(labels == _MISSING, math.nan, 0)
+        finite = labels == 0
         labels[finite] = found
         probabilities[finite] = strengths
-        return self._commit(X, data.shape[1], labels_=labels, probabilities_=probabilities, _linkage=Z, **centres)
+        return self._commit(X, points.shape[1], labels_=labels, probabilities_=probabilities, _linkage=Z, **centres)
 
     def _centres(self, points: Matrix, labels: Array, strengths: Array) -> dict[str, Array]:
         centres: dict[str, Array] = {}

@@ -16,7 +16,7 @@ from fastml._kernels.distance.precomputed_tile import PrecomputedTile
 from fastml._kernels.distance.tile import Tile
 from fastml._kernels.hierarchy.linkage_matrix import linkage_matrix
 from fastml._kernels.neighbors.brute_force import BruteForceSearch
-from fastml.cluster._density import needs_calls, tile_of_distances, tile_of_points, wants_tree
+from fastml.cluster._density import bind_known, needs_calls, tile_of_distances, tile_of_points, wants_tree
 
 _UNREACHABLE = 1e300  # stands for a missing distance while the tree is built
 
@@ -26,7 +26,7 @@ def reachability_linkage(
 ) -> Array:
     """The linkage matrix. Parts that no finite distance joins merge at infinity."""
     if metric != "precomputed" and not needs_calls(metric):
-        tile = tile_of_points(data, metric, arguments)
+        tile = tile_of_points(data, bind_known(metric, arguments, data))
         if wants_tree(tile, "HDBSCAN"):
             search, _, order = finder_among(tile.formula, tile.Y, by_tree=True)
         else:

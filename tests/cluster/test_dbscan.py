@@ -99,6 +99,17 @@ def test_every_form_of_input_gives_the_same(rng):
         assert_array_equal(cores, np.flatnonzero(kept)[expected[0]])
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "seuclidean"])
+def test_rows_of_weight_0_are_labelled_as_borders(plan, metric, rng):
+    X, kept = sample("blobs", 900, 2), rng.random(900) < 0.6
+    X[~kept] *= 1.2
+    D = cdist(X, X[kept], metric, **({"V": X[kept].var(axis=0, ddof=1)} if metric == "seuclidean" else {}))
+    eps = radius_for(D[kept], 5, 0.7) * (1 + 1e-9)
+    cores, labels = peer.dbscan(D[kept], eps, metric="precomputed")
+    lowest = np.where(D[:, cores] <= eps, labels[cores], 900).min(axis=1)
+    assert_array_equal(dbscan(X, eps, metric=metric, sample_weight=kept)[1], np.where(lowest < 900, lowest, -1))
+
+
 def test_a_row_of_weight_0_bridges_nothing():
     labels = DBSCAN(1, min_samples=2).fit_predict(column(0, 1, 2, 3, 4), sample_weight=[1, 1, 0, 1, 1])
     assert_array_equal(labels, [0, 0, 0, 1, 1])

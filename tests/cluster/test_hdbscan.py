@@ -212,15 +212,23 @@ def test_max_distance_stands_in_for_a_missing_core_distance():
     assert_array_equal(model._linkage[:, 2], [1, 2, 2, 9])
 
 
-def test_rows_that_are_not_finite_are_set_aside():
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_rows_that_are_not_finite_are_set_aside(form):
     X = sample("blobs", 100, 2)
-    expected = HDBSCAN(store_centers="both").fit(X)
-    model = HDBSCAN(store_centers="both").fit(np.vstack([[[np.nan, 0], [np.inf, -np.inf]], X]))
+    expected = HDBSCAN(store_centers="both").fit(form(X))
+    model = HDBSCAN(store_centers="both").fit(form(np.vstack([[[np.nan, 0], [np.inf, -np.inf]], X])))
     model = pickle.loads(pickle.dumps(model))
     assert_array_equal(model.labels_, [-3, -2, *expected.labels_])
     assert_array_equal(model.probabilities_, [np.nan, 0, *expected.probabilities_])
     assert_array_equal(model.medoids_, expected.medoids_)
     assert_array_equal(model.dbscan_clustering(1.0), [-3, -2, *expected.dbscan_clustering(1.0)])
+
+
+def test_a_damaged_hierarchy_is_refused():
+    model = HDBSCAN().fit(sample("blobs", 30, 2))
+    model._linkage[3, 0] = 1e9
+    with pytest.raises(ValueError, match="damaged"):
+        model.dbscan_clustering(1.0)
 
 
 def test_equal_rows():
@@ -267,7 +275,7 @@ def test_the_places_by_haversine(data):
         (1 - np.eye(6), {"metric": "precomputed", "store_centers": "both"}, "precomputed"),
         (np.triu(1 - np.eye(6)), {"metric": "precomputed"}, "symmetric"),
         (np.full((6, 6), np.nan), {"metric": "precomputed"}, "NaN"),
-        (np.full((6, 2), np.nan), {}, "n_samples=0"),
+        (np.full((6, 2), np.nan), {}, "Every row"),
         ([[1, 2]], {}, "n_samples=1"),
     ],
 )

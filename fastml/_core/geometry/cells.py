@@ -57,13 +57,13 @@ def _keys_among(formula: Formula, pivots: Rows) -> Array:
     return keys
 
 
-def _tour(keys: Array) -> list[int]:
+def _tour(keys: Array) -> Array:
     """An order that goes from each pivot to the nearest that is left, so that near cells tend to be consecutive."""
     tour = [0]
     for _ in range(len(keys) - 1):
         keys[:, tour[-1]] = math.inf
         tour.append(int(keys[tour[-1]].argmin()))
-    return tour
+    return np.array(tour)
 
 
 def make_cells(tile: PointTile) -> Cells:

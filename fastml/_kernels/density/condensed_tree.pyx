@@ -202,6 +202,9 @@ def labels_at_cut(const double[:, ::1] Z not None, double distance, Py_ssize_t m
     cdef Py_ssize_t i, node, side, n = Z.shape[0] + 1
     cdef Arena arena = Arena()
     cdef Py_ssize_t* numbers = arena.new_indices(2 * n - 1)
+    children = np.asarray(Z[:, :2])
+    if not ((children >= 0) & (children < np.arange(n, 2 * n - 1)[:, None])).all():
+        raise ValueError("The hierarchy is damaged: a merge names a cluster that is not yet formed.")
     tops_array = np.arange(2 * n - 1, dtype=np.intp)
     cdef Py_ssize_t[::1] tops = tops_array  # [node]: the highest node that it merges into
     with nogil:

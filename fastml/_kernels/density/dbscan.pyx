@@ -40,7 +40,8 @@ cdef class Weighing(PairReader):
     cdef double* weights  # [place], if the points have them
     cdef double* totals  # [place]
     cdef Members* cores  # [leaf]
-    cdef Members* accompanied  # [leaf]: the points with a neighbour
+    cdef Members* weighty  # [leaf]: the points of nonzero weight
+    cdef Members* accompanied  # [leaf]: the points that may have a neighbour
 
     def __init__(self, NearPairs pairs, const double[::1] weights, double least):
         self.pairs = pairs
@@ -48,7 +49,8 @@ cdef class Weighing(PairReader):
         self.only_grows = weights is None or np.min(weights) >= 0
         self.totals = self.new_doubles(pairs.n_leaves * LEAF)
         self.cores = <Members*>self.allocate_zeros(pairs.n_leaves, sizeof(Members))
-        self.accompanied = <Members*>self.allocate_zeros(pairs.n_leaves, sizeof(Members))
+        self.weighty = <Members*>self.allocate_zeros(pairs.n_leaves, sizeof(Members))
+        self.accompanied = <Members*>self.allocate(pairs.n_leaves, sizeof(Members))
         if weights is not None:
             self.point_weights = &weights[0]
             self.weights = self.new_doubles(pairs.n_leaves * LEAF)
@@ -70,14 +72,15 @@ cdef class Weighing(PairReader):
                 if self.weights:
                     self.totals[place] = self.weights[place] = self.point_weights[self.pairs.points[place]]
                 self.cores[leaf] |= <Members>(self.totals[place] >= self.least) << i
+                self.weighty[leaf] |= <Members>(self.totals[place] != 0) << i
+            self.accompanied[leaf] = self.pairs.present[leaf] & ~self.weighty[leaf]
 
     cdef Members wanted(self, Py_ssize_t leaf, int level, Py_ssize_t node) noexcept nogil:
-        return self.pairs.present[leaf] & ~self.cores[leaf] if self.only_grows else self.pairs.present[leaf]
+        return self.weighty[leaf] & ~self.cores[leaf] if self.only_grows else self.weighty[leaf]
 
     cdef void read(self, Py_ssize_t leaf, Py_ssize_t other, Members rows, const Members* near) noexcept nogil:
         cdef double* totals = self.totals + leaf * LEAF
         cdef Members others, cores = self.cores[leaf] & ~rows, accompanied = self.accompanied[leaf]
-        cdef bint is_core
         cdef int i
         while rows:
             i = take_first(&rows)
@@ -86,12 +89,10 @@ cdef class Weighing(PairReader):
             if self.weights:
                 while others:
                     totals[i] += self.weights[other * LEAF + take_first(&others)]
-                is_core = totals[i] >= self.least and self.weights[leaf * LEAF + i] != 0
             else:
                 totals[i] += count_bits(others)
-                is_core = totals[i] >= self.least
-            cores |= <Members>is_core << i
-        self.cores[leaf] = cores
+            cores |= <Members>(totals[i] >= self.least) << i
+        self.cores[leaf] = cores & self.weighty[leaf]
         self.accompanied[leaf] = accompanied
 
 
@@ -211,6 +212,7 @@ cdef class Labelling(PairReader):
     cdef NearPairs pairs
     cdef Joining joining
     cdef const Members* accompanied  # [leaf]
+    cdef Members* borders  # [leaf]: the points that have found a core
     cdef Py_ssize_t[::1] labels  # [point]
     cdef Py_ssize_t* numbers  # [place], for roots
 
@@ -218,6 +220,7 @@ cdef class Labelling(PairReader):
         self.pairs = weighing.pairs
         self.joining = joining
         self.accompanied = weighing.accompanied
+        self.borders = <Members*>self.allocate_zeros(self.pairs.n_leaves, sizeof(Members))
         self.labels = labels
         self.numbers = self.new_indices(self.pairs.n_leaves * LEAF)
         self.plan(5.0 * self.pairs.n)
@@ -250,9 +253,17 @@ cdef class Labelling(PairReader):
             self.labels[point] = self.numbers[root]
 
     cdef Members wanted(self, Py_ssize_t leaf, int level, Py_ssize_t node) noexcept nogil:
-        if self.joining.nodes[level][node].core == NO_CORE:
+        cdef Members rows = self.accompanied[leaf] & ~self.joining.cores[leaf], borders = self.borders[leaf]
+        cdef Py_ssize_t number, core = self.joining.nodes[level][node].core
+        cdef int i
+        if core == NO_CORE:
             return 0
-        return self.accompanied[leaf] & ~self.joining.cores[leaf]
+        if borders and self.joining.is_whole(level, node):  # it has one number to give
+            number = self.numbers[shared_root(self.joining.parents, core)]
+            while borders:
+                i = take_first(&borders)
+                rows &= ~(<Members>(self.labels[self.pairs.points[leaf * LEAF + i]] <= number) << i)
+        return rows
 
     cdef void read(self, Py_ssize_t leaf, Py_ssize_t other, Members rows, const Members* near) noexcept nogil:
         cdef Py_ssize_t* label
@@ -272,6 +283,7 @@ cdef class Labelling(PairReader):
                 root = shared_root(self.joining.parents, other * LEAF + take_first(&cores))
                 lowest = min(lowest, self.numbers[root])
             label[0] = lowest
+            self.borders[leaf] |= 1U << i
 
 
 def dbscan_labels(NearPairs pairs not None, weights, double least_weight):
