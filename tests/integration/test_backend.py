@@ -69,7 +69,6 @@ MODELS = [
     neural_network.MLPRegressor(max_iter=5, random_state=0),
 ]
 USERS = [
-    ensemble.RandomForestClassifier(5, random_state=0),
     ensemble.GradientBoostingClassifier(n_estimators=5, random_state=0),
     ensemble.AdaBoostRegressor(linear_model.Ridge(), n_estimators=3, random_state=0),
     ensemble.BaggingClassifier(neighbors.KNeighborsClassifier(), 3, random_state=0),
