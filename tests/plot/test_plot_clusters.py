@@ -8,7 +8,7 @@ from samples import sample
 
 from fastml import plot
 from fastml.cluster import KMeans, choose_k
-from fastml.distance import pdist
+from fastml.distance import cdist, pdist
 
 pytestmark = pytest.mark.any_isa
 
@@ -52,3 +52,46 @@ def test_curves(ax):
     choice = choose_k(sample("blobs", 400, 5), range(10, 15), random_state=0)
     assert_array_equal(plot.elbow(choice, ax=ax).lines[0].get_xydata().T, [choice.ks, choice.inertia])
     assert_array_equal(plot.silhouette_curve(choice, ax=Figure().subplots()).lines[0].get_ydata(), choice.silhouette)
+
+
+def legend_of(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+@pytest.mark.parametrize("dtype", [int, float, object])
+@pytest.mark.parametrize("count", [9, 19])
+def test_noise_is_small_and_grey_and_beneath(dtype, count, ax):
+    X, labels = sample("normal", 200, 2), np.arange(200) % (count + 1) - 1
+    strays, members = plot.clusters(X, labels.astype(dtype), ax=ax).collections
+    assert sorted(strays.get_offsets()[:, 0]) == sorted(X[labels < 0, 0])
+    assert sorted(members.get_offsets()[:, 0]) == sorted(X[labels >= 0, 0])
+    assert strays.get_sizes()[0] < members.get_sizes()[0]
+    assert np.ptp(strays.get_facecolors()[:, :3]) == 0
+    assert np.ptp(members.get_facecolors()[:, :3], axis=1).min() > 0
+    assert len(np.unique(members.get_facecolors(), axis=0)) == count
+    assert legend_of(ax)[count:] == ["noise"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "noise", "legend"),
+    [
+        ([-1, 1, 1], None, ["-1", "1"]),
+        ([-1, -1, -1], -1, ["noise"]),
+        (["a", "other", "z"], "other", ["a", "z", "noise"]),
+    ],
+)
+def test_which_label_is_noise(labels, noise, legend, ax):
+    plot.clusters([[0], [1], [2]], labels, noise=noise, ax=ax).figure.draw_without_rendering()
+    assert legend_of(ax) == legend
+
+
+@pytest.mark.parametrize("n", [24, 400])
+def test_tsne_parts_clusters_that_a_plane_cannot(n, ax):
+    centres, labels = 12 * np.eye(6), np.arange(n) % 6
+    plot.clusters(centres[labels] + sample("normal", n, 6), labels, centres, projection="tsne", ax=ax)
+    points, crosses = (np.asarray(collection.get_offsets()) for collection in ax.collections)
+    colours = np.array([key.get_color() for key in ax.get_legend().legend_handles])
+    assert_array_equal(ax.collections[0].get_facecolors(), colours[cdist(points, crosses).argmin(axis=1)])
+    assert ax.get_xlabel() == "t-SNE 1"
+    with pytest.raises(ValueError, match="projection must be one of"):
+        plot.clusters(centres, range(6), projection="umap", ax=ax)
