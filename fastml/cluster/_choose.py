@@ -1,5 +1,6 @@
 """How many clusters there are."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -8,9 +9,10 @@ from numpy.typing import ArrayLike
 
 from fastml._core.data.sparse import as_any_matrix
 from fastml._core.data.validation import Array, as_integer
-from fastml._core.estimator import as_random_state, public
+from fastml._core.estimator import ConvergenceWarning, as_random_state, public
 from fastml._core.runtime.progress import progress
 from fastml.cluster._kmeans import KMeans
+from fastml.cluster._structure import shows_structure
 from fastml.metrics import calinski_harabasz_score, davies_bouldin_score, silhouette_score
 
 
@@ -51,6 +53,9 @@ def choose_k(
     Fits are refined by default, since a poor fit makes a good k look bad. The silhouette takes time in
     proportion to the square of the rows, so beyond `sample_size` rows (None: no limit) it is found on one random
     sample that serves every k. `options` go to `KMeans`.
+
+    Some count always scores best, even on noise. So a `ConvergenceWarning` is given if none fits X clearly better
+    than it fits one shapeless cloud with the same covariance.
     """
     points = as_any_matrix(X, "X")
     random = as_random_state(random_state)
@@ -84,4 +89,11 @@ def choose_k(
             report(i + 1, len(counts))
     if best is None:
         raise ValueError("The points of X are all alike, so no count of clusters is better than another.")
+    best_first = [counts[i] for i in np.argsort(-silhouette) if counts[i] > 1]
+    if not shows_structure(points, best.labels_, best_first, by_direction=best.metric == "cosine"):
+        message = (
+            f"No count in ks shows real structure: k-means fits X no better than one shapeless cloud, so "
+            f"k = {best.n_clusters} may mean nothing. Scale the features, try other counts, or try HDBSCAN."
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return KChoice(best.n_clusters, best, np.array(counts), inertia, silhouette, calinski_harabasz, davies_bouldin)
