@@ -9,6 +9,7 @@ from libc.string cimport memset
 from fastml._kernels.tree.bootstrap cimport Bootstrap
 from fastml._kernels.tree.criterion cimport Criterion, Impurity
 from fastml._kernels.tree.feature_matrix cimport FeatureMatrix
+from fastml._kernels.tree.gather cimport ROWS_AHEAD
 from fastml._kernels.tree.grow cimport Grower, Limits
 from fastml._kernels.tree.growing_node cimport NO_NODE, GrowingNode
 from fastml._kernels.tree.node cimport LEAF, UNDEFINED, Node
@@ -92,7 +93,7 @@ cdef class TreeBuilder(Grower):
         self.feature_gains = <double*>self.allocate_zeros(X.d, sizeof(double))
         self.used_features = self.new_int32s(X.d + 1)
         self.category_seen = <uint8_t*>self.allocate_zeros(most_categories, 1)
-        self.rows = <uint32_t*>self.allocate(X.n + 1, sizeof(uint32_t))
+        self.rows = <uint32_t*>self.allocate_zeros(X.n + 2 * ROWS_AHEAD, sizeof(uint32_t)) + <Py_ssize_t>ROWS_AHEAD
         self.plan(NANOSECONDS_PER_VALUE * X.n * max_features)
 
     def build(self, uint64_t seed, double ccp_alpha):
@@ -171,6 +172,10 @@ cdef class TreeBuilder(Grower):
         cdef const GrowingNode* node
         cdef Py_ssize_t i
         for i in range(self.tree.n_nodes):
+            node = self.tree.nodes + self.tree.preorder[min(i + ROWS_AHEAD, self.tree.n_nodes - 1)]
+            if node.left != NO_NODE:
+                self.X.prefetch_value(node.threshold.low_row, node.feature)
+                self.X.prefetch_value(node.threshold.high_row, node.feature)
             node = self.tree.nodes + self.tree.preorder[i]
             n_rows[i] = node.count
             if node.left == NO_NODE:
@@ -179,9 +184,16 @@ cdef class TreeBuilder(Grower):
             else:
                 stored[i].children[0] = i + 1
                 stored[i].children[1] = self.tree.nodes[node.left + 1].number
-                stored[i].threshold = node.threshold
+                stored[i].threshold = self.threshold_of(node)
                 stored[i].feature = node.feature
                 stored[i].missing_left = node.missing_left
+
+    cdef inline double threshold_of(self, const GrowingNode* node) noexcept nogil:
+        if node.threshold.low_row == node.threshold.high_row:
+            return node.threshold.value
+        cdef double low = self.X.value_at(node.threshold.low_row, node.feature)
+        cdef double high = self.X.value_at(node.threshold.high_row, node.feature), middle = low / 2 + high / 2
+        return middle if low <= middle < high else low  # no float lies between two adjacent ones
 
     cdef tuple sum_gains(self):
         cdef const GrowingNode* node
@@ -203,7 +215,7 @@ cdef class TreeBuilder(Grower):
 
     cdef const GrowingNode* listed_child(self, const GrowingNode* node) noexcept nogil:
         """Of a categorical split, the child that missing values do not go to; or else null."""
-        if node.left == NO_NODE or not isnan(node.threshold):
+        if node.left == NO_NODE or not isnan(node.threshold.value):
             return NULL
         return self.tree.nodes + node.left + node.missing_left
 

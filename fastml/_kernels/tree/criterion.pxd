@@ -46,6 +46,7 @@ cdef struct NodeStats:
 
 cdef int init_node_stats(NodeStats* node, Arena arena, Criterion criterion, Py_ssize_t most_rows) except -1
 cdef bint sum_node(NodeStats* node, const uint32_t* rows, Py_ssize_t n_rows) noexcept nogil
+cdef double greatest_gain(const NodeStats* node) noexcept nogil
 
 
 cdef inline Py_ssize_t most_planes(const Criterion* criterion) noexcept nogil:

@@ -17,11 +17,14 @@ from libc.math cimport INFINITY, M_LN2
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint32_t, uint64_t
 
 from fastml._kernels.base.arena cimport Arena
+from fastml._kernels.base.reductions cimport sum_of
 from fastml._kernels.base.scalar cimport WIDEST_VECTOR
+from fastml._kernels.tree.gather cimport gather
 from fastml._kernels.tree.sort cimport DoubleBits
 
 cdef enum:
     ORIGIN_STEPS = 1024  # to a unit. So coarse an origin leaves whole targets exact.
+    MOST_FOR_GREATEST_GAIN = 8  # rows; in a larger node, a feature seldom orders them so well
 
 
 cdef int init_node_stats(NodeStats* node, Arena arena, Criterion criterion, Py_ssize_t most_rows) except -1:
@@ -85,6 +88,32 @@ cdef bint sum_node(NodeStats* node, const uint32_t* rows, Py_ssize_t n_rows) noe
     return True
 
 
+cdef double greatest_gain(const NodeStats* node) noexcept nogil:
+    """That of a feature which orders the rows by their targets, if it is quickly found; or else infinity."""
+    cdef const int64_t* weights = node.terms
+    cdef const int64_t* amounts = node.terms + node.stride
+    cdef double targets[MOST_FOR_GREATEST_GAIN]
+    cdef double greatest = 0, excess
+    cdef int64_t weight, amount
+    cdef Py_ssize_t i, j
+    if node.n_slots > 1:
+        return INFINITY
+    if node.criterion.impurity == Impurity.GINI:
+        return node.scales[0] * node.totals[0] * (node.weight - node.totals[0])
+    if node.criterion.impurity != Impurity.SQUARED_ERROR or node.n_rows > MOST_FOR_GREATEST_GAIN:
+        return INFINITY
+    for i in range(node.n_rows):
+        targets[i] = <double>amounts[i] / weights[i]
+    for i in range(node.n_rows):
+        weight = amount = 0
+        for j in range(node.n_rows):
+            weight += weights[j] * (targets[j] <= targets[i])
+            amount += amounts[j] * (targets[j] <= targets[i])
+        excess = amount * node.weight - weight * node.totals[0]
+        greatest = max(greatest, node.scales[0] * excess * excess / (weight * max(node.weight - weight, 1.0)))
+    return greatest
+
+
 cdef inline bint is_one_class(const Criterion* criterion, const uint32_t* rows, Py_ssize_t n_rows) noexcept nogil:
     cdef Py_ssize_t i, k, m = criterion.n_outputs
     for k in range(m):
@@ -100,14 +129,10 @@ cdef inline void sum_weights(NodeStats* node, const uint32_t* rows) noexcept nog
     cdef int64_t* weights = node.terms
     cdef double* gathered = <double*>weights
     cdef Py_ssize_t i, n_rows = node.n_rows
-    cdef double given_total = n_rows
     cdef int64_t weight, total = 0, lightest = INT64_MAX
     if given:
-        given_total = 0
-        for i in range(n_rows):
-            gathered[i] = given[rows[i]]
-            given_total += gathered[i]
-    cdef double scale = 2.0 ** 50 / power_of_two_above(given_total)
+        gather(given, 1, rows, n_rows, gathered)
+    cdef double scale = 2.0 ** 50 / power_of_two_above(sum_of(gathered, n_rows) if given else n_rows)
     for i in range(n_rows):
         weight = max(<int64_t>1, nearest_whole(gathered[i] * scale if given else scale))
         weights[i] = weight
@@ -122,13 +147,13 @@ cdef inline void sum_weights(NodeStats* node, const uint32_t* rows) noexcept nog
 
 cdef inline void sum_two_classes(NodeStats* node, const uint32_t* rows) noexcept nogil:
     """One slot is enough: the second class's."""
-    cdef const int32_t* classes = node.criterion.classes
     cdef const int64_t* weights = node.terms
     cdef int64_t* amounts = node.terms + node.stride
     cdef int64_t total = 0
-    cdef Py_ssize_t i
-    for i in range(node.n_rows):
-        amounts[i] = weights[i] * classes[rows[i]]
+    cdef Py_ssize_t i, n_rows = node.n_rows
+    gather(node.criterion.classes, 1, rows, n_rows, amounts)
+    for i in range(n_rows):
+        amounts[i] = weights[i] & -amounts[i]
         total += amounts[i]
     node.by_class = False
     node.n_slots = 1
@@ -138,15 +163,15 @@ cdef inline void sum_two_classes(NodeStats* node, const uint32_t* rows) noexcept
 cdef void sum_classes(NodeStats* node, const uint32_t* rows) noexcept nogil:
     """Only the classes present get slots, so a small node is quick however many classes there are."""
     cdef Py_ssize_t i, k, label, n_slots = 0, m = node.criterion.n_outputs, n_rows = node.n_rows
-    cdef const int32_t* classes = node.criterion.classes
     cdef const int64_t* weights = node.terms
     cdef int32_t* plane_of_class = node.plane_of_class
     cdef int64_t* totals = node.ends + 1
     cdef int64_t* planes = NULL
     for k in range(m):
         planes = node.terms + (1 + k) * node.stride
+        gather(node.criterion.classes + k, m, rows, n_rows, planes)
         for i in range(n_rows):
-            label = k * node.criterion.n_classes + classes[rows[i] * m + k]
+            label = k * node.criterion.n_classes + planes[i]
             if plane_of_class[label] == 0:
                 node.class_of_slot[n_slots] = label
                 n_slots += 1
@@ -176,10 +201,11 @@ cdef bint sum_targets(NodeStats* node, const uint32_t* rows) noexcept nogil:
     node.has_zero = False
     for k in range(m):
         offsets = <double*>(node.terms + (1 + k) * node.stride)
-        first = targets[rows[0] * m + k]
+        gather(targets + k, m, rows, n_rows, offsets)
+        first = offsets[0]
         least, greatest, moment = INFINITY, -INFINITY, 0
         for i in range(n_rows):
-            offset = targets[rows[i] * m + k] - first
+            offset = offsets[i] - first
             offsets[i] = offset
             least = min(least, offset)
             greatest = max(greatest, offset)

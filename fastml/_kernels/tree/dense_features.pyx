@@ -4,10 +4,14 @@ cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
+from fastml._kernels.base.lanes cimport count_lanes, lane_numbers, store_chosen
 from fastml._kernels.base.pool cimport Job, Task
 from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div, prefetch
-from fastml._kernels.tree.feature_matrix cimport NO_RANK, Column, FeatureMatrix, NodeRows
+from fastml._kernels.base.simd cimport LANES, bits, iless, iload, imax, imin, isplat, istore, ivec, lane_max, lane_min
+from fastml._kernels.base.vmath cimport small_to_double
+from fastml._kernels.tree.feature_matrix cimport NO_RANK, USUAL_ROW, Column, FeatureMatrix, NodeRows
 from fastml._kernels.tree.feature_types cimport FeatureType, FeatureValue, feature_type
+from fastml._kernels.tree.gather cimport ROWS_AHEAD, gather
 from fastml._kernels.tree.sort cimport Entry, item_of, key_of, make_entry, ordered_bits, rank_values
 
 import numpy as np
@@ -25,7 +29,6 @@ cdef enum:
     GROUP_BYTES = 1 << 23
     GROUPS_PER_THREAD = 4  # of columns, at least, to keep the threads level
     ROWS_BETWEEN_POLLS = 1 << 16  # for Ctrl-C
-    ROWS_AHEAD = 16  # prefetched
     N_PROBES = 24  # rows that are searched for a usual value
     USUAL_SHARE = 4  # it fills at least one in so many
     TRIAL_ROWS = 512  # are ranked first, to see if a byte may be enough
@@ -37,28 +40,32 @@ cdef struct FeatureRanks:
     Py_ssize_t usual_row  # or NO_ROW
 
 
-cdef inline void gather_values(
-    const FeatureValue* column, Py_ssize_t d, const uint32_t* rows, Py_ssize_t count, double* values
-) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(count):
-        values[i] = column[rows[i] * d]
-
-
-cdef inline void gather_ranks(
-    const Rank* ranks, Py_ssize_t d, const NodeRows* node, FeatureRanks feature, Column* column
-) noexcept nogil:
-    """Every entry is written, and a usual one is then overwritten, so there is no branch to mispredict."""
-    cdef const uint32_t* rows = node.rows
+cdef inline void make_column(Column* column, Py_ssize_t n_rows, FeatureRanks feature) noexcept nogil:
+    """Turn the stored ranks in the column into entries. Each is written, and a usual one is then overwritten."""
     cdef Entry* entries = column.entries
-    cdef uint32_t rank, least = NO_RANK, greatest = 0
-    cdef Py_ssize_t i, count = 0
-    for i in range(node.count):
-        rank = ranks[rows[i] * d] + feature.first
+    cdef Py_ssize_t i, count = 0, n_vectors = <size_t>n_rows // <size_t>LANES
+    cdef int64_t rank, least = NO_RANK, greatest = 0
+    cdef ivec ranks, items = lane_numbers(), lows = isplat(least), highs = isplat(0), usual = isplat(feature.usual)
+    cdef unsigned kept
+    for i in range(n_vectors):
+        ranks = iload(entries + i * LANES) + isplat(feature.first)
+        lows, highs = imin(lows, ranks), imax(highs, ranks)
+        if feature.usual == NO_RANK:
+            istore(entries + count, ranks << 32 | items)
+            count += LANES
+        else:
+            kept = bits(iless(ranks, usual) | iless(usual, ranks))
+            store_chosen(entries + count, kept, ranks << 32 | items)
+            count += count_lanes(kept)
+        items = items + isplat(LANES)
+    if n_vectors:
+        least = <int64_t>lane_min(small_to_double(lows))
+        greatest = <int64_t>lane_max(small_to_double(highs))
+    for i in range(n_vectors * LANES, n_rows):
+        rank = entries[i] + feature.first
         entries[count] = make_entry(rank, i)
         count += rank != feature.usual
-        least = min(least, rank)
-        greatest = max(greatest, rank)
+        least, greatest = min(least, rank), max(greatest, rank)
     column[0] = Column(entries, count, feature.usual, least, greatest)
 
 
@@ -111,7 +118,7 @@ cdef class DenseFeatures(FeatureMatrix):
             self.hold_ranks(X)
             for feature in range(self.d):
                 if self.features[feature].usual_row != NO_ROW:
-                    self.features[feature].usual = 1 + <uint32_t>self.usual_value(feature)
+                    self.features[feature].usual = 1 + <uint32_t>self.value_at(USUAL_ROW, feature)
         elif not self.rank_in_bytes():
             self.rank(self.n, np.uint16 if self.n <= 1 << 16 else np.uint32)
 
@@ -164,40 +171,41 @@ cdef class DenseFeatures(FeatureMatrix):
 
     cdef void read_ranks(self, const NodeRows* node, Py_ssize_t feature, Column* column) noexcept nogil:
         if self.rank_size == sizeof(uint8_t):
-            gather_ranks(<const uint8_t*>self.ranks + feature, self.d, node, self.features[feature], column)
+            gather(<const uint8_t*>self.ranks + feature, self.d, node.rows, node.count, column.entries)
         elif self.rank_size == sizeof(uint16_t):
-            gather_ranks(<const uint16_t*>self.ranks + feature, self.d, node, self.features[feature], column)
+            gather(<const uint16_t*>self.ranks + feature, self.d, node.rows, node.count, column.entries)
         else:
-            gather_ranks(<const uint32_t*>self.ranks + feature, self.d, node, self.features[feature], column)
+            gather(<const uint32_t*>self.ranks + feature, self.d, node.rows, node.count, column.entries)
+        make_column(column, node.count, self.features[feature])
 
-    cdef inline void gather(
+    cdef inline void read_rows(
         self, const uint32_t* rows, Py_ssize_t count, Py_ssize_t feature, double* values
     ) noexcept nogil:
         if self.type == FeatureType.FLOAT64:
-            gather_values(<const double*>self.data + feature, self.d, rows, count, values)
+            gather(<const double*>self.data + feature, self.d, rows, count, values)
         elif self.type == FeatureType.FLOAT32:
-            gather_values(<const float*>self.data + feature, self.d, rows, count, values)
+            gather(<const float*>self.data + feature, self.d, rows, count, values)
         elif self.type == FeatureType.INT32:
-            gather_values(<const int32_t*>self.data + feature, self.d, rows, count, values)
+            gather(<const int32_t*>self.data + feature, self.d, rows, count, values)
         elif self.type == FeatureType.UINT8:
-            gather_values(<const uint8_t*>self.data + feature, self.d, rows, count, values)
+            gather(<const uint8_t*>self.data + feature, self.d, rows, count, values)
         else:  # below 2^53, the signed and the unsigned are alike
-            gather_values(<const int64_t*>self.data + feature, self.d, rows, count, values)
+            gather(<const int64_t*>self.data + feature, self.d, rows, count, values)
 
     cdef Py_ssize_t read_values(
         self, const NodeRows* node, Py_ssize_t feature, double* values, Entry* entries
     ) noexcept nogil:
-        self.gather(node.rows, node.count, feature, values)
+        self.read_rows(node.rows, node.count, feature, values)
         return node.count
 
     cdef double value_at(self, Py_ssize_t row, Py_ssize_t feature) noexcept nogil:
-        cdef uint32_t only_row = row
+        cdef uint32_t only_row = self.features[feature].usual_row if row == USUAL_ROW else row
         cdef double value
-        self.gather(&only_row, 1, feature, &value)
+        self.read_rows(&only_row, 1, feature, &value)
         return value
 
-    cdef double usual_value(self, Py_ssize_t feature) noexcept nogil:
-        return self.value_at(self.features[feature].usual_row, feature)
+    cdef void prefetch_value(self, Py_ssize_t row, Py_ssize_t feature) noexcept nogil:
+        prefetch(self.data + (row * self.d + feature) * self.itemsize)
 
 
 @cython.final

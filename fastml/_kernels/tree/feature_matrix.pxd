@@ -7,6 +7,7 @@ from fastml._kernels.tree.sort cimport Entry
 cdef enum:
     MISSING = 0  # the rank of NaN; values have ranks from 1, which rise with them
     NO_RANK = 0x7FFFFFFF
+    USUAL_ROW = 0x7FFFFFFF  # stands for any row that holds the usual value
 
 cdef struct EntryLink:  # a sparse node's entries of one feature form a list
     uint32_t entry, item
@@ -44,4 +45,4 @@ cdef class FeatureMatrix(Arena):
         self, const NodeRows* node, Py_ssize_t feature, double* values, Entry* entries
     ) noexcept nogil
     cdef double value_at(self, Py_ssize_t row, Py_ssize_t feature) noexcept nogil
-    cdef double usual_value(self, Py_ssize_t feature) noexcept nogil
+    cdef void prefetch_value(self, Py_ssize_t row, Py_ssize_t feature) noexcept nogil

@@ -24,8 +24,8 @@ cdef class FeatureMatrix(Arena):
         return 0
 
     cdef double value_at(self, Py_ssize_t row, Py_ssize_t feature) noexcept nogil:
+        """Of USUAL_ROW, or of a row that `read_ranks` does not leave out."""
         return 0
 
-    cdef double usual_value(self, Py_ssize_t feature) noexcept nogil:
-        """That of the rows which `read_ranks` leaves out."""
-        return 0
+    cdef void prefetch_value(self, Py_ssize_t row, Py_ssize_t feature) noexcept nogil:
+        pass

@@ -11,7 +11,7 @@ from libc.string cimport memcpy
 from fastml._kernels.base.pool cimport Job, Task, atomic_add, atomic_get
 from fastml._kernels.base.random cimport random_at, random_below
 from fastml._kernels.base.scalar cimport ceil_div
-from fastml._kernels.tree.criterion cimport Criterion, Impurity, init_node_stats, sum_node
+from fastml._kernels.tree.criterion cimport Criterion, Impurity, greatest_gain, init_node_stats, sum_node
 from fastml._kernels.tree.feature_matrix cimport FeatureMatrix
 from fastml._kernels.tree.growing_node cimport NO_NODE, GrowingNode, number_nodes, push_children
 from fastml._kernels.tree.medians cimport init_medians, open_medians
@@ -143,6 +143,7 @@ cdef inline bint open_node(Grower job, const GrowingNode* node, GrowerWorkspace*
     if not sum_node(&opened.stats, opened.rows.rows, node.count):
         return False
     opened.seed = node.seed
+    opened.ceiling = greatest_gain(&opened.stats) * (1 - 1e-10)
     opened.lower, opened.upper = node.lower, node.upper
     job.X.open_node(&opened.rows)
     reset_splitter(&own.splitter, opened)

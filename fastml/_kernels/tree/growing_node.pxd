@@ -6,8 +6,14 @@ from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 cdef enum:
     NO_NODE = -1
 
+# Reading X at random is slow, so a threshold that lies midway between two rows' values waits until the tree is stored.
+cdef struct Threshold:
+    double value  # NaN for categories
+    uint32_t low_row, high_row  # equal if the value is known
+
 cdef struct GrowingNode:
-    double threshold, gain
+    Threshold threshold
+    double gain
     double lower, upper  # the bounds on its predictions
     double middle  # the bound that a split on a monotonic feature sets between the children
     uint64_t seed

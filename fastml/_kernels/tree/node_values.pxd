@@ -3,8 +3,9 @@
 from libc.math cimport fabs, log, log2
 from libc.stdint cimport uint32_t
 
-from fastml._kernels.base.pool cimport Job
+from fastml._kernels.base.scalar cimport inlined, prefetch
 from fastml._kernels.tree.criterion cimport Criterion, Impurity
+from fastml._kernels.tree.gather cimport ROWS_AHEAD
 from fastml._kernels.tree.growing_node cimport NO_NODE, GrowingNode, GrownTree
 from fastml._kernels.tree.medians cimport order_targets
 from fastml._kernels.tree.sort cimport Entry, item_of
@@ -19,6 +20,15 @@ cdef struct NodeValues:  # by number, and zeroed
 
 cdef inline double weight_of(const Criterion* criterion, uint32_t row) noexcept nogil:
     return criterion.weights[row] if criterion.weights else 1
+
+
+cdef inline inlined prefetch_row(const Criterion* criterion, uint32_t row) noexcept nogil:
+    if criterion.weights:
+        prefetch(criterion.weights + row)
+    if criterion.classes:
+        prefetch(criterion.classes + row * criterion.n_outputs)
+    else:
+        prefetch(criterion.targets + row * criterion.n_outputs)
 
 
 cdef inline void summarise(const GrownTree* tree, Splitter* splitter, NodeValues out) noexcept nogil:
@@ -57,6 +67,7 @@ cdef inline void sum_classes(
     cdef uint32_t row
     if node.left == NO_NODE:
         for i in range(node.start, node.start + node.count):
+            prefetch_row(criterion, tree.rows[i - ROWS_AHEAD])
             row = tree.rows[i]
             weight = weight_of(criterion, row)
             total += weight
@@ -124,6 +135,7 @@ cdef inline void merge_means(
     cdef Py_ssize_t i, k, m = criterion.n_outputs
     cdef const GrowingNode* child
     if node.left == NO_NODE:
+        prefetch_row(criterion, tree.rows[<Py_ssize_t>node.start - ROWS_AHEAD])
         node.origin = tree.rows[node.start]
         out.weight[node.number] = weight_of(criterion, node.origin)
         for i in range(node.start + 1, node.start + node.count):

@@ -12,7 +12,7 @@ from fastml._kernels.base.arena cimport Arena
 from fastml._kernels.base.counting_sort cimport claim_place, open_buckets
 from fastml._kernels.base.pool cimport Job, Task
 from fastml._kernels.base.scalar cimport ceil_div
-from fastml._kernels.tree.feature_matrix cimport Column, EntryLink, FeatureMatrix, NodeRows
+from fastml._kernels.tree.feature_matrix cimport USUAL_ROW, Column, EntryLink, FeatureMatrix, NodeRows
 from fastml._kernels.tree.sort cimport Entry, item_of, key_of, make_entry, ordered_bits, rank_values
 
 cnp.import_array()
@@ -137,7 +137,8 @@ cdef class SparseFeatures(FeatureMatrix):
         return count
 
     cdef double value_at(self, Py_ssize_t row, Py_ssize_t feature) noexcept nogil:
-        """Of a stored entry."""
+        if row == USUAL_ROW:
+            return 0
         cdef Py_ssize_t low = self.row_start[row], high = self.row_start[row + 1] - 1, middle
         while low < high:
             middle = (low + high) // 2

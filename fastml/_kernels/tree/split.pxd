@@ -39,6 +39,7 @@ cdef struct OpenNode:
     NodeRows rows
     NodeStats stats
     uint64_t seed
+    double ceiling  # a score that no split can pass, but for rounding
     double lower, upper  # its predictions must lie within these
     uint32_t* target_order  # for the absolute error: (n_outputs, stats.stride), the items by rising target
     uint32_t* target_place  # the same shape, by item: its place in that order, from 1
@@ -90,6 +91,15 @@ cdef inline bint beats(const Split* split, const Split* other) noexcept nogil:
     return split.order < other.order if split.order != other.order else split.cut < other.cut
 
 
+cdef inline uint64_t priority_of(const Splitter* splitter) noexcept nogil:
+    return random_at(splitter.node.seed, splitter.feature)
+
+
+cdef inline bint is_beaten(const Splitter* splitter) noexcept nogil:
+    """Whether the feature could at best tie with a perfect split, and would lose the tie."""
+    return splitter.best.score == splitter.node.ceiling and priority_of(splitter) < splitter.best.priority
+
+
 cdef inline int direction(const Splitter* splitter) noexcept nogil:
     return splitter.rules.monotonic[splitter.feature] if splitter.rules.monotonic else 0
 
@@ -101,7 +111,7 @@ cdef inline void offer(Splitter* splitter, int64_t cut, double gain, double left
     if sign and (sign * (right - left) < 0 or min(left, right) < node.lower or max(left, right) > node.upper):
         return
     cdef Split split = Split(
-        rounded_gain(gain), random_at(node.seed, splitter.feature), gain, splitter.feature, splitter.order, cut,
+        min(rounded_gain(gain), node.ceiling), priority_of(splitter), gain, splitter.feature, splitter.order, cut,
         (left + right) / 2,
     )
     if beats(&split, &splitter.best):

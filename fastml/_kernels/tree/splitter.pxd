@@ -3,6 +3,7 @@ from libc.stdint cimport uint8_t
 from fastml._kernels.base.pool cimport Job
 from fastml._kernels.tree.criterion cimport Criterion
 from fastml._kernels.tree.feature_matrix cimport FeatureMatrix
+from fastml._kernels.tree.growing_node cimport Threshold
 from fastml._kernels.tree.split cimport OpenNode, SplitRules, Splitter
 
 
@@ -13,7 +14,7 @@ cdef enum MissingSide:
 
 cdef struct Sides:  # of the best split
     const uint8_t* goes_right  # by item; it lasts until the splitter is used again
-    double threshold  # NaN for categories
+    Threshold threshold
     MissingSide missing
 
 

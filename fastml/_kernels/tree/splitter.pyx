@@ -11,12 +11,13 @@ from libc.string cimport memset
 from fastml._kernels.base.pool cimport Job
 from fastml._kernels.tree.categories cimport MOST_SUBSETS, new_categories, relabel, search_categories
 from fastml._kernels.tree.criterion cimport Criterion, Impurity, NodeStats, most_planes
-from fastml._kernels.tree.feature_matrix cimport MISSING, Column, FeatureMatrix
+from fastml._kernels.tree.feature_matrix cimport MISSING, USUAL_ROW, Column, FeatureMatrix
+from fastml._kernels.tree.growing_node cimport Threshold
 from fastml._kernels.tree.medians cimport search_medians
 from fastml._kernels.tree.random_cuts cimport RandomCut, draw_cut, goes_right, label_sides, try_complete_cut
 from fastml._kernels.tree.sort cimport Entry, item_of, key_of, make_entry
 from fastml._kernels.tree.split cimport (
-    ALL_SUBSETS, MISSING_FIRST, MISSING_LAST, Split, SplitRules, Splitter, interrupted
+    ALL_SUBSETS, MISSING_FIRST, MISSING_LAST, Split, SplitRules, Splitter, interrupted, is_beaten
 )
 from fastml._kernels.tree.thresholds cimport most_buckets, search_thresholds, table_size
 
@@ -59,6 +60,8 @@ cdef inline void search(Splitter* splitter, Py_ssize_t order) noexcept nogil:
 cdef void try_feature(Splitter* splitter, FeatureMatrix X, Py_ssize_t feature) noexcept nogil:
     """Improve `splitter.best` with this feature, if it can."""
     splitter.feature = feature
+    if is_beaten(splitter):
+        return
     if interrupted(splitter, splitter.node.rows.count):
         splitter.varied = True  # so that no more are drawn
     elif splitter.rules.random:
@@ -110,7 +113,7 @@ cdef Sides find_sides(Splitter* splitter, FeatureMatrix X) noexcept nogil:
     else:
         sides = threshold_sides(splitter, X)
     if splitter.rules.categorical[splitter.best.feature]:
-        sides.threshold = NAN
+        sides.threshold = known(NAN)
     return sides
 
 
@@ -126,7 +129,7 @@ cdef inline Sides random_sides(Splitter* splitter, FeatureMatrix X) noexcept nog
         memset(right, goes_right(&cut, 0), splitter.node.rows.count)
         for i in range(cut.count):
             right[item_of(splitter.column.entries[i])] = goes_right(&cut, values[i])
-    return Sides(right, cut.threshold, <MissingSide>cut.missing_left if cut.has_missing else NONE_MISSING)
+    return Sides(right, known(cut.threshold), <MissingSide>cut.missing_left if cut.has_missing else NONE_MISSING)
 
 
 cdef Sides category_sides(Splitter* splitter, FeatureMatrix X) noexcept nogil:
@@ -142,8 +145,8 @@ cdef Sides category_sides(Splitter* splitter, FeatureMatrix X) noexcept nogil:
     for i in range(column.count):
         right[i] = key_of(column.entries[i]) > cut
     if column.least != MISSING:
-        return Sides(right, NAN, NONE_MISSING)
-    return Sides(right, NAN, MISSING_RIGHT if right[missing_item] else MISSING_LEFT)
+        return Sides(right, known(NAN), NONE_MISSING)
+    return Sides(right, known(NAN), MISSING_RIGHT if right[missing_item] else MISSING_LEFT)
 
 
 cdef inline Sides threshold_sides(Splitter* splitter, FeatureMatrix X) noexcept nogil:
@@ -166,20 +169,17 @@ cdef inline Sides threshold_sides(Splitter* splitter, FeatureMatrix X) noexcept 
         right[item_of(entry)] = <uint32_t>(key_of(entry) - missing_right) > <uint32_t>(cut - missing_right)
         offset = entry - origin
         above, below = min(above, offset), max(below, offset)
-    cdef Sides sides = Sides(right, INFINITY, NONE_MISSING)  # infinity parts the missing values from all others
+    cdef Sides sides = Sides(right, known(INFINITY), NONE_MISSING)  # which parts the missing values from all others
     if column.least == MISSING:
         sides.missing = MISSING_RIGHT if missing_right else MISSING_LEFT
     if cut < column.greatest:
-        sides.threshold = midway(value_of(splitter, X, item_of(below)), value_of(splitter, X, item_of(above)))
+        sides.threshold = Threshold(0, row_of(splitter, item_of(below)), row_of(splitter, item_of(above)))
     return sides
 
 
-cdef inline double value_of(const Splitter* splitter, FeatureMatrix X, Py_ssize_t item) noexcept nogil:
-    if item == splitter.node.rows.count:
-        return X.usual_value(splitter.best.feature)
-    return X.value_at(splitter.node.rows.rows[item], splitter.best.feature)
+cdef inline uint32_t row_of(const Splitter* splitter, Py_ssize_t item) noexcept nogil:
+    return USUAL_ROW if item == splitter.node.rows.count else splitter.node.rows.rows[item]
 
 
-cdef inline double midway(double low, double high) noexcept nogil:
-    cdef double middle = low / 2 + high / 2
-    return middle if low <= middle < high else low  # no float lies between two adjacent ones
+cdef inline Threshold known(double value) noexcept nogil:
+    return Threshold(value, 0, 0)

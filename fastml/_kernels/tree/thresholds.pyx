@@ -28,12 +28,9 @@ cdef enum:
     MOST_BUCKETS = 1024
     MOST_SUMS = 1 << 15  # in a histogram of many planes
     MOST_LEVELS = 11  # of searches within searches: each resolves at least 3 of a rank's 31 bits
-    MOST_FOR_PAIRS = 64  # entries
-
-cdef int T_PAIRS = 48, T_FINE = 16, T_PER = 8
-def tune(a, b, c):
-    global T_PAIRS, T_FINE, T_PER
-    T_PAIRS, T_FINE, T_PER = a, b, c
+    ENTRIES_PER_BUCKET = 3  # at least, on average, if a bucket has several ranks
+    RANKS_PER_ENTRY = 2  # at most, if each rank has its own
+    MOST_FOR_PAIRS = 7 * LANES  # entries, with up to three planes
 
 # The entries whose keys lie in [least, greatest]. By plane, ends[plane * stride] is the sum over the rows to their
 # left, and the number after it takes in their own as well.
@@ -47,7 +44,8 @@ cdef struct Run:
 
 
 cdef Py_ssize_t most_buckets(Py_ssize_t n_planes) noexcept:
-    return max(<Py_ssize_t>MOST_FOR_PAIRS, min(<Py_ssize_t>MOST_BUCKETS, MOST_SUMS // n_planes // LANES * LANES))
+    """Also the most entries that are compared in pairs."""
+    return max(<Py_ssize_t>FEWEST_BUCKETS, min(<Py_ssize_t>MOST_BUCKETS, MOST_SUMS // n_planes // LANES * LANES))
 
 
 cdef Py_ssize_t table_size(Py_ssize_t n_planes) noexcept:
@@ -92,7 +90,7 @@ cdef void set_missing_aside(Splitter* splitter, Run* run) noexcept nogil:
 cdef inline void search(Splitter* splitter, const Run* run, int64_t* table) noexcept nogil:
     """Try the cut after each of the run's keys. Memory from `table` on is free."""
     cdef Py_ssize_t n_planes = splitter.node.stats.n_planes, span = run.greatest - run.least + 1
-    if run.count < T_PAIRS and (run.count < 2 * LANES or (run.count * n_planes <= 3 * T_PAIRS and span > run.count)):
+    if run.count < FEWEST_BUCKETS or (span > run.count and run.count * max(n_planes, 3) < 3 * MOST_FOR_PAIRS):
         search_by_pairs(splitter, run, table)
     else:
         search_by_buckets(splitter, run, table)
@@ -165,10 +163,10 @@ cdef inline int64_t sum_of_rest(const Run* run, Py_ssize_t plane, const int64_t*
 cdef inline int choose_shift(const Splitter* splitter, const Run* run) noexcept nogil:
     """No shift if there are not many more ranks than entries, or else one that gives a bucket a few entries."""
     cdef Py_ssize_t gap = run.greatest - run.least
-    if gap < min(splitter.most_buckets, max(<Py_ssize_t>FEWEST_BUCKETS, run.count * T_FINE // 8)):
+    if gap < min(splitter.most_buckets, max(<Py_ssize_t>FEWEST_BUCKETS, run.count * RANKS_PER_ENTRY)):
         return 0
-    cdef Py_ssize_t n_buckets = min(splitter.most_buckets, max(<Py_ssize_t>FEWEST_BUCKETS, run.count * 2 // T_PER))
-    return highest_bit(gap) + 1 - highest_bit(n_buckets)
+    cdef Py_ssize_t n_buckets = max(<Py_ssize_t>FEWEST_BUCKETS, run.count // ENTRIES_PER_BUCKET)
+    return highest_bit(gap) + 1 - highest_bit(min(n_buckets, splitter.most_buckets))
 
 
 cdef void search_by_buckets(Splitter* splitter, const Run* run, int64_t* table) noexcept nogil:
