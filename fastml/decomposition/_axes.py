@@ -1,4 +1,4 @@
-"""The principal axes of tall, wide and large data."""
+"""The principal axes of tall, wide and large data, through its mean or, if it is not centred, through the origin."""
 
 import warnings
 from collections.abc import Callable
@@ -45,9 +45,22 @@ def principal_axes(samples: Samples, k: int | None, count: Count) -> Axes:
     return _wide_sparse(samples, k, count) if sparse else _wide(samples, k, count)
 
 
+def signed(axes: Array) -> Array:
+    """With each one's largest entry positive. Of entries that tie within rounding, the first decides."""
+    sizes = np.abs(axes)
+    largest = (sizes >= (1 - 1e-12) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
+    return axes * np.sign(axes[np.arange(len(axes)), largest])[:, None]
+
+
 def shares_of(squares: Array, total: float) -> Array:
     """Each sum of squares over the total, or zeros if the data is constant."""
     return squares / total if total else squares
+
+
+def _greatest_rank(samples: Samples) -> int:
+    """Centring takes one dimension from the rows."""
+    n, d = samples.X.shape
+    return min(n - samples.centred, d)
 
 
 def _iterated(samples: Samples, k: int) -> Axes | None:
@@ -55,14 +68,16 @@ def _iterated(samples: Samples, k: int) -> Axes | None:
     X = samples.X
     size = min(X.shape)
     gram_fits = GRAM_BYTES_PER_ENTRY * size * size <= memory_size()
-    effort = effort_on_data(size, isinstance(X, Csr), X.dtype == np.float32, gram_fits)
+    effort = effort_on_data(size, len(X.data) if isinstance(X, Csr) else None, X.dtype == np.float32, gram_fits)
     samples = samples.in_safe_units(alike=True)
     Z = (SparseDeviations if isinstance(X, Csr) else DenseDeviations)(samples)
-    axes, squares, rest, converged = iterate(Z, len(X), k, effort)
+    axes, squares, rest, converged = iterate(Z, len(X), _greatest_rank(samples), k, effort)
     if not converged:
         if gram_fits:
             return None
-        message = "PCA did not converge, as the leading variances are very close. The axes are approximate."
+        message = (
+            "The search did not converge, as the leading singular values are very close. The axes are approximate."
+        )
         warnings.warn(message, ConvergenceWarning, stacklevel=5)
     unit = float(samples.units[0])
     return Axes((Z.origin + Z.offset) * unit, axes, squares, rest, unit)
@@ -126,9 +141,9 @@ def _wide(samples: Samples, k: int | None, count: Count) -> Axes:
     products = row_products(Z)
     squares, scores = _spectrum(products, k, count)
     total = products.trace()
-    rank = len(Z) - 1  # centring leaves the last axis with nothing
+    rank = _greatest_rank(samples)
     if not all_trusted(squares, total, rank):
-        axes, singular = _wide_svd(Z, len(squares))
+        axes, singular = _wide_svd(Z, len(squares), rank)
         return _leading(mean * unit, axes, singular, unit)
     axes = scores[:rank] @ Z / np.sqrt(squares[:rank, None])
     if len(squares) > rank:
@@ -139,15 +154,15 @@ def _wide(samples: Samples, k: int | None, count: Count) -> Axes:
     return Axes(mean * unit, axes, squares, _rest(squares, total, rank), unit)
 
 
-def _wide_svd(Z: Array, k: int) -> tuple[Array, Array]:
-    """The k leading axes and all the singular values of centred rows, without their products."""
+def _wide_svd(Z: Array, k: int, rank: int) -> tuple[Array, Array]:
+    """The k leading axes and all the singular values of rows of at most this rank, without their products."""
     lengths = np.linalg.norm(Z, axis=0)
     order = np.argsort(-lengths, kind="stable")
     basis, triangle = np.linalg.qr(Z[:, order].T)
     singular, turn = graded_svd(triangle.T)
     axes = (turn @ basis.T)[:, order.argsort()]
     singular[singular <= NULL * (np.abs(axes) @ lengths)] = 0
-    singular[min(len(Z) - 1, np.count_nonzero(lengths)) :] = 0
+    singular[min(rank, np.count_nonzero(lengths)) :] = 0
     kept = np.argsort(-singular, kind="stable")
     return axes[kept[:k]], singular[kept]
 
@@ -164,22 +179,24 @@ def _wide_sparse(samples: Samples, k: int | None, count: Count) -> Axes:
     mean = (Z.origin + Z.offset) * unit
     total = Z.squares().sum()
     products = sparse_gram(Z.columns, Z.rows)
-    products -= products.mean(axis=0)
-    products -= products.mean(axis=1, keepdims=True)
+    if samples.centred:
+        products -= products.mean(axis=0)
+        products -= products.mean(axis=1, keepdims=True)
+    rank = _greatest_rank(samples)
     squares, scores = _spectrum(products, k, count)
     kept = len(scores)
     require_memory(32.0 * d * kept, f"{kept:,} components of {d:,} features", "Lower n_components.")
     if not kept:
         return Axes(mean, np.empty((0, d)), squares, total, unit)
-    if all_trusted(squares, total, n - 1):
+    if all_trusted(squares, total, rank):
         columns, singular, _ = np.linalg.svd(Z.transposed_times(scores.T), full_matrices=False)
-        singular[n - 1 :] = 0
-        return Axes(mean, columns.T, singular**2, _rest(singular**2, total, n - 1), unit)
+        singular[rank:] = 0
+        return Axes(mean, columns.T, singular**2, _rest(singular**2, total, rank), unit)
     if k is None and worth_iterating(min(n, d), kept, True) and (found := _iterated(samples, kept)) is not None:
         return found
     used = np.union1d(X.indices, np.arange(n))  # at least n columns, to give n axes
     require_memory(40.0 * n * len(used), f"The SVD of {n:,} x {len(used):,}", "Scale the columns alike.")
     narrow = dense(Csr(X.data, used.searchsorted(X.indices), X.indptr, (n, len(used))))
     axes = np.zeros((kept, d))
-    axes[:, used], singular = _wide_svd(samples.deviations(narrow)[0], kept)
+    axes[:, used], singular = _wide_svd(samples.deviations(narrow)[0], kept, rank)
     return _leading(mean, axes, singular, unit)

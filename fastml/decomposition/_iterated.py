@@ -21,7 +21,7 @@ _BATCH = 32  # columns measured at once
 
 
 class Deviations(Protocol):
-    """The deviations Z of samples from their mean, which is origin + offset."""
+    """The deviations Z of samples from origin + offset, which is their mean, or 0 if they are not centred."""
 
     origin: Array
     offset: Array
@@ -38,13 +38,13 @@ class DenseDeviations:
         X = samples.X
         assert isinstance(X, np.ndarray)
         self.X = X if X.dtype.kind == "f" else X.astype(np.float64)
-        self.origin = rough_mean(X)
+        self.origin = rough_mean(X) if samples.centred else np.zeros(X.shape[1])
         sums, squares = np.zeros((2, X.shape[1]))
         for rows, _ in samples.blocks(1 + 100_000 // X.shape[1]):
             moved = rows - self.origin
             sums += moved.sum(axis=0)
             squares += np.einsum("ij,ij->j", moved, moved)
-        self.offset = sums / len(X)
+        self.offset = sums / len(X) if samples.centred else self.origin
         self._squares = np.maximum(squares - sums * self.offset, 0)
 
     def squares(self) -> Array:
@@ -124,8 +124,8 @@ def _next_tier(Z: _Remainder, k: int, effort: Effort) -> tuple[Array, Array, boo
     return columns.T, singular, converged
 
 
-def iterate(Z: Deviations, n: int, k: int, effort: Effort) -> IteratedAxes:
-    """The k leading axes of n samples."""
+def iterate(Z: Deviations, n: int, rank: int, k: int, effort: Effort) -> IteratedAxes:
+    """The k leading axes of n samples, which span at most `rank` dimensions."""
     d = len(Z.origin)
     room = 16.0 * basis_size(k, effort.block) * min(n, d) + 24.0 * k * (n + d)
     require_memory(room, f"The search for {k:,} components", "Lower n_components.")
@@ -135,7 +135,7 @@ def iterate(Z: Deviations, n: int, k: int, effort: Effort) -> IteratedAxes:
     while not exhausted and len(remainder.axes) < k:
         axes, singular, settled = _next_tier(remainder, k - len(remainder.axes), effort)
         converged &= settled
-        if len(axes) == k and all_trusted(squares := singular**2, total, min(n - 1, d)):
+        if len(axes) == k and all_trusted(squares := singular**2, total, rank):
             return IteratedAxes(axes, squares, total - squares.sum(), converged)
         remainder.take_out(axes, singular)
         exhausted = remainder.vanishes()

@@ -13,7 +13,7 @@ from fastml._core.estimator import Transformer, public
 from fastml._core.linalg.samples import Samples, affine, float_type
 from fastml._core.runtime.limits import require_memory
 from fastml._core.runtime.progress import progress
-from fastml.decomposition._axes import principal_axes, shares_of
+from fastml.decomposition._axes import principal_axes, shares_of, signed
 
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 
@@ -111,13 +111,11 @@ class PCA(Transformer):
             mean, offset = samples.base + mean, mean
             dropped = offset - (mean - samples.base)
         k = len(axes)
-        sizes = np.abs(axes)  # of entries that tie within rounding, the first decides
-        largest = (sizes >= (1 - 1e-12) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
         with np.errstate(over="ignore"):
             return self._commit(
                 X,
                 d,
-                components_=(axes * np.sign(axes[np.arange(k), largest])[:, None]).astype(dtype, order="C"),
+                components_=signed(axes).astype(dtype, order="C"),
                 mean_=mean.astype(dtype),
                 explained_variance_=(squares / (n - 1) * unit * unit).astype(dtype),
                 explained_variance_ratio_=shares_of(squares, squares.sum() + rest).astype(dtype),

@@ -7,6 +7,7 @@ from fastml.decomposition._lanczos import Effort, basis_size
 MOST_FOR_ALL_EIGENVECTORS = 500  # up to this size, finding them all is cheaper than iterating for a few
 MOST_FOR_DENSE_GRAM = 4000  # beyond this size, iterating on dense data is likely to be cheaper than forming the matrix
 SIZE_PER_DENSE_AXIS = 200  # but not with less than this much size for each axis, as each costs passes over the data
+ENTRIES_FOR_WIDE_BLOCKS = 32  # stored for each unit of size; with more, passes cost more than the basis that they build
 GRAM_BYTES_PER_ENTRY = 40  # with the copies that finding its eigenvectors takes
 
 
@@ -33,12 +34,13 @@ def worth_iterating(size: int, k: int | None, sparse: bool) -> bool:
     return size > max(MOST_FOR_DENSE_GRAM, SIZE_PER_DENSE_AXIS * k)
 
 
-def effort_on_data(size: int, sparse: bool, float32: bool, gram_fits: bool) -> Effort:
-    """How long to iterate on the data. Dense data is given up on early if its Gram matrix fits in memory."""
-    if sparse:
-        return Effort(restarts=min(size // 10, 1000))
+def effort_on_data(size: int, n_stored: int | None, float32: bool, gram_fits: bool) -> Effort:
+    """How long to iterate on the data. Dense data (no `n_stored`) is given up on early if its Gram matrix fits."""
+    if n_stored is not None:
+        effort = Effort(restarts=min(size // 10, 1000))
+        return effort._replace(block=8, patience=4) if n_stored > ENTRIES_FOR_WIDE_BLOCKS * size else effort
     # A pass costs little more for 8 vectors than for 2, and float32 results need fewer digits.
-    effort = Effort(restarts=size // 1500 if gram_fits else 100, block=8)
+    effort = Effort(restarts=size // 1500 if gram_fits else 100, block=8, patience=1)
     return effort._replace(tolerance=1e-7) if float32 else effort
 
 

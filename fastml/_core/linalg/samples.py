@@ -202,10 +202,11 @@ class SparseDeviations:
         if samples.centred:
             self.offset = csr_algebra.multiply(self.columns, self.roots)[:, 0] / total
         self.total = total
+        self.centred = samples.centred
 
     def squares(self) -> Array:
         """The diagonal of Z'Z."""
-        return np.bincount(self.rows.indices, self.rows.data**2, len(self.offset)) - self.total * self.offset**2
+        return csr_algebra.row_squares(self.columns) - self.total * self.offset**2
 
     def gram(self) -> Array:
         """Z'Z."""
@@ -213,14 +214,16 @@ class SparseDeviations:
 
     def times(self, V: Array) -> Array:
         """Z V."""
-        product = csr_algebra.multiply(self.rows, np.ascontiguousarray(V))
-        product -= self.roots * np.einsum("i,ij->j", self.offset, V)
+        product = csr_algebra.multiply(self.rows, V)
+        if self.centred:
+            product -= self.roots * np.einsum("i,ij->j", self.offset, V)
         return product
 
     def transposed_times(self, U: Array) -> Array:
         """Z'U."""
-        product = csr_algebra.multiply(self.columns, np.ascontiguousarray(U))
-        product -= self.offset[:, None] * np.einsum("i,ij->j", self.roots[:, 0], U)
+        product = csr_algebra.multiply(self.columns, U)
+        if self.centred:
+            product -= self.offset[:, None] * np.einsum("i,ij->j", self.roots[:, 0], U)
         return product
 
 
