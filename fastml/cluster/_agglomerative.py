@@ -7,18 +7,30 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastml._core.data.sparse import lent
 from fastml._core.data.validation import Array, as_integer, as_matrix, as_real, require_choice, require_finite
 from fastml._core.estimator import Clusterer, public
 from fastml._core.geometry.linkage_methods import METHODS
 from fastml._core.geometry.matrices import looks_like_distances
+from fastml._core.runtime.progress import progress
 from fastml._kernels.hierarchy.dendrogram import Dendrogram
+from fastml.cluster._connectivity import ALONG_A_GRAPH, linkage_along
 from fastml.hierarchy import ClusterWarning, linkage
 
 
-def agglomerative_labels(Z: Array, n_clusters: int) -> Array:
+def stops_early(model: Any, n: int) -> bool:
+    """Whether scikit-learn would leave out the merges above the cut, which changes how it numbers the clusters."""
+    if model.connectivity is None or model.n_clusters is None:
+        return False
+    if model.compute_full_tree == "auto":
+        return bool(model.n_clusters >= max(100, 0.02 * n))
+    return not model.compute_full_tree
+
+
+def agglomerative_labels(Z: Array, n_clusters: int, by_node: bool = False) -> Array:
     """Undo the last `n_clusters - 1` rows of `Z`, and number the clusters as scikit-learn does.
 
-    Its numbers are the clusters' places in a binary heap that has the latest merge on top.
+    Its numbers are the clusters' places in a binary heap that has the latest merge on top, or `by_node` their order.
     """
     tree = Dendrogram(Z)
     n = tree.n
@@ -28,6 +40,8 @@ def agglomerative_labels(Z: Array, n_clusters: int) -> Array:
         heapq.heappushpop(heap, right)  # what leaves the heap is their parent
     # The clusters are runs of the leaf order.
     tops = -np.array(heap, np.int64)
+    if by_node:
+        tops.sort()
     starts = tree.starts()
     from_left = np.argsort(starts[tops])
     return np.repeat(from_left, tree.sizes(tops[from_left]))[starts[:n]]
@@ -35,12 +49,41 @@ def agglomerative_labels(Z: Array, n_clusters: int) -> Array:
 
 @public
 class AgglomerativeClustering(Clusterer):
-    """Builds the whole tree with `fastml.hierarchy.linkage`, and cuts it.
+    """Merges the two nearest clusters until one is left, and cuts that tree.
 
-    Give either `n_clusters`, or None for it and a `distance_threshold`, at or above which clusters do not merge.
-    `linkage` and `metric` are any that the function takes; ward works on precomputed Euclidean distances too.
-    The tree is kept in `linkage_matrix_`, and as `children_` and `distances_`. `memory`, `compute_full_tree` and
-    `compute_distances` change nothing, and a `connectivity` is refused.
+    Parameters
+    ----------
+    n_clusters, distance_threshold
+        Give one and None for the other: how many clusters to leave, or the distance at which merging stops.
+    linkage, metric
+        Any that `fastml.hierarchy.linkage` takes; ward works on precomputed Euclidean distances too.
+    connectivity
+        A graph, so that only clusters which an edge joins can merge: a dense or sparse (n, n) matrix whose nonzero
+        entries are the edges, or a function that makes one from X. `linkage` must then be ward, complete, average
+        or single.
+    memory, compute_full_tree, compute_distances
+        These change no cluster: the whole tree is always built, with its distances.
+    verbose
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    labels_, n_clusters_
+        Each sample's cluster, and how many there are.
+    linkage_matrix_, children_, distances_
+        The tree as SciPy holds it, and its first two columns and its third.
+    n_leaves_, n_connected_components_
+        The number of samples, and of the parts that the graph falls into.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastml.cluster import AgglomerativeClustering
+    >>> series = [[0], [1], [8], [9], [1], [0]]
+    >>> AgglomerativeClustering(2).fit_predict(series).tolist()
+    [0, 0, 1, 1, 0, 0]
+    >>> AgglomerativeClustering(3, connectivity=np.eye(6, k=1)).fit_predict(series).tolist()
+    [2, 2, 1, 1, 0, 0]
     """
 
     def __init__(
@@ -67,9 +110,10 @@ class AgglomerativeClustering(Clusterer):
         """Cluster the rows of X, or with `metric="precomputed"` the points behind its distances."""
         points = as_matrix(X, "X")
         n = len(points)
-        require_choice(self.linkage, "linkage", METHODS)
-        if self.connectivity is not None:
-            raise ValueError("fastml does not support connectivity constraints; use scikit-learn's class for those.")
+        if self.connectivity is None:
+            require_choice(self.linkage, "linkage", METHODS)
+        else:
+            require_choice(self.linkage, "With a connectivity, linkage", ALONG_A_GRAPH)
         if (self.n_clusters is None) == (self.distance_threshold is None):
             raise ValueError("Exactly one of n_clusters and distance_threshold must be set, and the other be None.")
         if self.n_clusters is None:
@@ -80,7 +124,12 @@ class AgglomerativeClustering(Clusterer):
             message = "X looks like a matrix of distances, but is read as points. Did you mean metric='precomputed'?"
             warnings.warn(message, ClusterWarning, stacklevel=2)
         require_finite(points, "X")
-        if callable(self.metric):
+        n_components = 1
+        if self.connectivity is not None:
+            graph = self.connectivity(lent(points)) if callable(self.connectivity) else self.connectivity
+            with progress(self.verbose, f"{self.linkage} linkage"):
+                Z, n_components = linkage_along(points, graph, self.linkage, self.metric)
+        elif callable(self.metric):
             Z = linkage(self.metric(points), self.linkage, "precomputed", verbose=self.verbose)
         else:
             Z = linkage(points, self.linkage, self.metric, verbose=self.verbose)
@@ -89,10 +138,10 @@ class AgglomerativeClustering(Clusterer):
         return self._commit(
             X,
             points.shape[1],
-            labels_=agglomerative_labels(Z, n_clusters),
+            labels_=agglomerative_labels(Z, n_clusters, stops_early(self, n)),
             n_clusters_=n_clusters,
             n_leaves_=n,
-            n_connected_components_=1,
+            n_connected_components_=n_components,
             linkage_matrix_=Z,
             children_=Z[:, :2].astype(np.intp),
             distances_=Z[:, 2].copy(),
