@@ -17,6 +17,7 @@ from fastml._core.runtime.threads import jobs
 from fastml._kernels.density.dbscan import dbscan_labels
 from fastml._kernels.density.graph import spread_labels
 from fastml.cluster._density import (
+    as_arguments,
     as_graph,
     bind_known,
     check_hints,
@@ -156,7 +157,7 @@ class DBSCAN(Clusterer):
 
     def _cluster(self, data: Matrix, eps: float, weights: Array | None, least: float) -> tuple[Array, Array]:
         """The labels, and the numbers of the cores."""
-        arguments = dict(self.metric_params or {})
+        arguments = as_arguments(self.metric_params)
         if self.metric == "precomputed":
             if isinstance(data, Csr):
                 return _on_graph(data, eps, np.ones(len(data)) if weights is None else weights, least)

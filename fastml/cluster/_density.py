@@ -21,6 +21,12 @@ def check_hints(algorithm: Any, leaf_size: Any) -> None:
     as_integer(leaf_size, "leaf_size", 1)
 
 
+def as_arguments(metric_params: Any) -> dict[str, Any]:
+    if metric_params is not None and not isinstance(metric_params, Mapping):
+        raise TypeError(f"metric_params must be a dict or None; got {metric_params!r}.")
+    return dict(metric_params or {})
+
+
 def needs_calls(metric: Any) -> bool:
     """Whether the metric is a function that no tile can stand in for."""
     return callable(metric) and callable(unless_known(metric))

@@ -15,7 +15,7 @@ from fastml._core.runtime.progress import progress
 from fastml._core.runtime.threads import jobs
 from fastml._kernels.arrays.extent import extent
 from fastml._kernels.density.condensed_tree import CondensedTree, labels_at_cut
-from fastml.cluster._density import as_graph, bind_known, check_hints, needs_calls
+from fastml.cluster._density import as_arguments, as_graph, bind_known, check_hints, needs_calls
 from fastml.cluster._reachability import reachability_linkage
 
 _INFINITE = -2  # the labels of rows that cannot be measured
@@ -193,7 +193,7 @@ class HDBSCAN(Clusterer):
                 raise ValueError(f"HDBSCAN needs more than one sample with finite values; got n_samples={n}.")
             if min_samples > n:
                 raise ValueError(f"min_samples ({min_samples}) must be at most the number of samples in X ({n}).")
-            Z = reachability_linkage(points, self.metric, self.metric_params or {}, min_samples, alpha)
+            Z = reachability_linkage(points, self.metric, as_arguments(self.metric_params), min_samples, alpha)
             tree = CondensedTree(Z, min(least_size, n + 1))
             found, strengths = tree.select(
                 self.cluster_selection_method == "leaf", allow_root, int(min(most, n)), epsilon
@@ -214,7 +214,7 @@ class HDBSCAN(Clusterer):
             centroids = [_centroid(points[members], strengths[members]) for members in clusters]
             centres["centroids_"] = np.reshape(centroids, (len(clusters), points.shape[1]))
         if self.store_centers != "centroid":
-            medoids = _medoids(points, clusters, strengths, self.metric, self.metric_params or {})
+            medoids = _medoids(points, clusters, strengths, self.metric, as_arguments(self.metric_params))
             centres["medoids_"] = dense(points[np.array(medoids, np.intp)]).astype(np.float64)
         return centres
 

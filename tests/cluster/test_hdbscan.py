@@ -15,6 +15,9 @@ from sklearn import cluster as peer
 
 from fastml import threads
 from fastml._core.geometry import plans
+from fastml._core.geometry.index import finder_among
+from fastml._core.geometry.metric import SQUARED_EUCLIDEAN
+from fastml._kernels.neighbors.pair_rule import OtherGroups
 from fastml.cluster import HDBSCAN, _reachability, dbscan
 from fastml.distance import cdist
 from fastml.neighbors import radius_neighbors_graph
@@ -80,9 +83,20 @@ def test_few_points(plan, n, min_samples):
     assert_exact_hierarchy(HDBSCAN(min_samples=min_samples).fit(X), cdist(X, X))
 
 
-def test_lists_too_long_to_hold_at_once():
-    X = sample("blobs", 1500, 2)
+@pytest.mark.parametrize("d", [2, 40])
+def test_lists_too_long_to_hold_at_once(d):
+    X = sample("blobs", 1500, d)
     assert_exact_hierarchy(HDBSCAN(min_samples=1450).fit(X), cdist(X, X))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("k", [1, 2, 17, 100, 399, 400])
+def test_a_tree_finds_the_kth_key_alone(kind, k):
+    X = sample(kind, 400, 2)
+    X = X**9 if kind == "heavy" else X  # keys of every exponent
+    search, rows, _ = finder_among(SQUARED_EUCLIDEAN.formula, SQUARED_EUCLIDEAN.rows(X, "X"), by_tree=True)
+    D = cdist(rows.array, rows.array, "sqeuclidean") + np.diag(np.full(400, np.inf))
+    assert_array_equal(search.kth_keys(k, OtherGroups(400)), np.sort(D)[:, k - 1])
 
 
 @pytest.mark.parametrize("metric", [name for name in ALL if name != "braycurtis"])

@@ -16,6 +16,7 @@ from fastml._kernels.neighbors.pair_rule cimport MutualReachability, OtherGroups
 from fastml._kernels.neighbors.search cimport NeighborSearch
 
 from fastml._kernels.hierarchy.boruvka import Boruvka
+from fastml._kernels.neighbors.kdtree_query import KdTreeSearch
 
 cdef enum:
     BATCH_ENTRIES = 1 << 21  # long lists are found for some rows at a time
@@ -66,19 +67,23 @@ cdef int search_in_batches(
 
 cdef tuple nearest_others(NeighborSearch search, Py_ssize_t k):
     """The keys and the numbers of each point's few nearest others, and the key of its k-th."""
-    cdef Py_ssize_t n = search.tile.n_rows, length = listed_length(k)
-    keys = np.empty((n, min(length, <Py_ssize_t>MOST_LISTED)))
+    cdef Py_ssize_t n = search.tile.n_rows, length = min(listed_length(k), <Py_ssize_t>MOST_LISTED)
+    keys = np.empty((n, length))
     points = np.empty(keys.shape, np.intp)
     last_keys = np.zeros(n)
     cdef double[:, ::1] key_view = keys
     cdef Py_ssize_t[:, ::1] point_view = points
-    search.prepare(length, OtherGroups(n))
+    cdef OtherGroups rule = OtherGroups(n)
     search.track(2 * n)  # half of the progress bar
-    if length > MOST_LISTED:
+    if k > MOST_LISTED and not isinstance(search, KdTreeSearch):  # one pass over all pairs must serve for both
+        search.prepare(k, rule)
         search_in_batches(search, key_view, point_view, last_keys)
     else:
+        if k > MOST_LISTED:
+            last_keys = search.kth_keys(k, rule)
+        search.prepare(length, rule)
         search.search_singletons(&key_view[0, 0], &point_view[0, 0])
-        if k:
+        if 0 < k <= MOST_LISTED:
             last_keys[:] = keys[:, k - 1]
     search.total = 0  # the tree drives it from here on
     search.reporter = None

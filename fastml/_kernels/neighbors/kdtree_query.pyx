@@ -4,7 +4,9 @@ A box's bound is the key to its nearest point, by the same arithmetic as any key
 above the key of a point inside.
 """
 
-from libc.math cimport INFINITY, NAN
+import numpy as np
+
+from libc.math cimport INFINITY, NAN, nextafter
 from libc.stdint cimport int64_t
 
 from fastml._kernels.arrays.rows cimport pick, read
@@ -27,7 +29,7 @@ from fastml._kernels.base.simd cimport (
     vmin,
     vselect,
 )
-from fastml._kernels.distance.metric_kernel cimport MetricSpec, Step, accumulate, distance_of, measure
+from fastml._kernels.distance.metric_kernel cimport Finish, MetricSpec, Step, accumulate, distance_of, measure
 from fastml._kernels.distance.tile cimport PointTile
 from fastml._kernels.neighbors.kdtree cimport (
     FAN,
@@ -46,7 +48,9 @@ from fastml._kernels.neighbors.kdtree cimport (
     lowest_index_at,
 )
 from fastml._kernels.neighbors.kdtree_all_pairs cimport MOST_LISTED, list_neighbours, listed_length
+from fastml._kernels.neighbors.kth_key cimport KthKey, close_kth, most_gathered, offer_to_kth
 from fastml._kernels.neighbors.pair_rule cimport (
+    PairRule,
     RuleKind,
     has_groups,
     has_weights,
@@ -57,7 +61,7 @@ from fastml._kernels.neighbors.pair_rule cimport (
     transform,
 )
 from fastml._kernels.neighbors.search cimport NeighborSearch
-from fastml._kernels.neighbors.top_k cimport Nearest, farthest_index, offer_all
+from fastml._kernels.neighbors.top_k cimport Nearest, begin, farthest_index, offer_all
 
 cdef enum:
     CHUNK = 128  # rows
@@ -74,6 +78,7 @@ cdef struct TreeQuery:  # a worker's row in hand
     RuleKind kind
     double group, weight  # the row's tags
     Nearest best
+    KthKey kth  # in its place, unless its k is 0; `best` then only holds the limit
     Py_ssize_t leaves_read
     double* point_buffer  # (d,)
     double* corners  # (d, LEAF), like a leaf: the point of each of FAN boxes that is nearest to the row
@@ -93,6 +98,7 @@ cdef class KdTreeSearch(NeighborSearch):
     cdef TreeQuery** queries  # by worker
     cdef Tags point_tags
     cdef Tags node_tags[MOST_LEVELS]
+    cdef double[::1] kth_found  # by row, for `kth_keys`
     cdef readonly int64_t leaves_read
 
     def __init__(self, PointTile tile not None, KdTree tree not None):
@@ -103,6 +109,18 @@ cdef class KdTreeSearch(NeighborSearch):
         self.spec = tile.spec
         self.spec.undefined = NAN
         self.squares = tile.geometric and tile.squared
+
+    def kth_keys(self, Py_ssize_t k, PairRule rule not None):
+        """The key of each row's k-th nearest column, for k from 1, under a rule without ceilings."""
+        cdef Py_ssize_t worker
+        result = np.empty(self.tile.n_rows)
+        self.kth_found = result
+        self.prepare(0, rule)
+        for worker in range(self.n_threads):
+            self.queries[worker].kth = KthKey(k, INFINITY, 0, self.new_padded_doubles(most_gathered(k) + LEAF))
+        with nogil:
+            self.search(NULL, self.tile.n_rows, NULL, NULL)
+        return result
 
     cdef bint is_tagged(self) noexcept nogil:
         return has_groups(self.rule.kind) or has_weights(self.rule.kind)
@@ -155,9 +173,12 @@ cdef class KdTreeSearch(NeighborSearch):
                 query.group = self.point_tags.groups[query.row]
             if has_weights(query.kind):
                 query.weight = self.point_tags.weights[query.row]
-            self.open_row(query.row, &query.best)
-            visit(self, query, self.tree.n_levels - 1, 0)
-            self.close_row(query.row, &query.best)
+            if query.kth.k:
+                self.kth_found[query.row] = find_kth(self, query)
+            else:
+                self.open_row(query.row, &query.best)
+                visit(self, query, self.tree.n_levels - 1, 0)
+                self.close_row(query.row, &query.best)
             if ((slow and i % 4 == 3) or query.best.count > QUICK_MATCHES) and self.cancelled(worker):
                 return
         atomic_add(&self.leaves_read, query.leaves_read)
@@ -196,6 +217,14 @@ cdef class KdTreeSearch(NeighborSearch):
             if not changed:
                 return
             node //= FAN
+
+
+cdef double find_kth(KdTreeSearch search, TreeQuery* query) noexcept nogil:
+    query.kth.bound = INFINITY
+    query.kth.count = 0
+    begin(&query.best, NULL, NULL, 0, INFINITY, Finish.SAME)
+    visit(search, query, search.tree.n_levels - 1, 0)
+    return close_kth(&query.kth)
 
 
 cdef bint tag_node(KdTreeSearch search, int level, Py_ssize_t node) noexcept nogil:
@@ -266,7 +295,10 @@ cdef void scan_leaf(KdTreeSearch search, TreeQuery* query, Py_ssize_t leaf) noex
     apply_rule(query, &search.point_tags, first, LEAF, keys)
     if has_weights(query.kind) and first <= query.row < first + LEAF:
         (<double*>keys)[query.row - first] = NAN
-    offer_all(&query.best, <double*>keys, LEAF, search.tree.index + first)
+    if not query.kth.k:
+        offer_all(&query.best, <double*>keys, LEAF, search.tree.index + first)
+    elif offer_to_kth(&query.kth, <double*>keys, LEAF):
+        query.best.limit = nextafter(query.kth.bound, -INFINITY)  # a tie changes nothing
 
 
 cdef inline inlined bound_family(
