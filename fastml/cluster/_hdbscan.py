@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._core.data.sparse import Csr, Matrix, as_any_matrix, checked, dense, is_sparse
-from fastml._core.data.validation import Array, as_flag, as_integer, as_real, fitted_array, require_choice
+from fastml._core.data.validation import Array, as_flag, as_integer, as_matrix, as_real, fitted_array, require_choice
 from fastml._core.estimator import Clusterer, public
 from fastml._core.geometry.matrices import call_matrix, fill_matrix
 from fastml._core.runtime.progress import progress
@@ -30,7 +30,7 @@ def _finite_rows(X: Any) -> tuple[Matrix, Array]:
         stored = checked(Csr(matrix.data, matrix.indices, matrix.indptr, matrix.shape), "X")
         values, starts = stored.data, stored.indptr
     else:
-        matrix = as_any_matrix(X, "X")
+        matrix = as_matrix(X, "X")
         values, starts = matrix.ravel(), None
     labels = np.zeros(matrix.shape[0], np.intp)
     if values.dtype.kind == "f" and not extent(values)[1] < math.inf:

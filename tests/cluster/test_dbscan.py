@@ -51,7 +51,7 @@ def test_every_plan_equals_brute_force(plan, kind, d, metric):
 @pytest.mark.parametrize("n", [1, 2, 31, 32, 33, 257])
 @pytest.mark.parametrize(("eps", "min_samples"), [(0.3, 1), (0.3, 3), (1e-9, 2), (100, 5), (1e300, 1000)])
 def test_small_and_extreme(plan, n, eps, min_samples):
-    X = sample("normal", n, 2)
+    X = sample("normal", n, 2).astype(np.float32)
     assert_like_the_peer(DBSCAN(eps, min_samples=min_samples).fit(X), cdist(X, X))
 
 

@@ -185,14 +185,14 @@ cdef class AllNearest(Job):
     cdef void write_lists(self, const LeafLists* lists) noexcept nogil:
         cdef vec distances[LEAF_VECTORS][MOST_LISTED]
         cdef Py_ssize_t j, entry
-        cdef int v, place
+        cdef int v, place, length = lists.length
         cdef double index
         for v in range(LEAF // LANES):
-            for place in range(lists.length):
+            for place in range(length):
                 distances[v][place] = distances_of(self.finish, lists.keys[v][place])
         for j in range(count_children(self.tree, 0, lists.leaf)):
-            for place in range(lists.length):
-                entry = (lists.leaf * LEAF + j) * lists.length + place
+            for place in range(length):
+                entry = (lists.leaf * LEAF + j) * length + place
                 index = lane(lists.indices[j // LANES][place], j % LANES)
                 self.distances[entry] = lane(distances[j // LANES][place], j % LANES)
                 self.neighbours[entry] = PY_SSIZE_T_MAX if index < 0 else <Py_ssize_t>index

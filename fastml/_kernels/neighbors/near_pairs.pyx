@@ -8,7 +8,7 @@ from libc.string cimport memcpy, memset
 
 from fastml._kernels.base.narrow cimport PANEL, STRIPE
 from fastml._kernels.base.pool cimport Job, Task, atomic_add, atomic_get
-from fastml._kernels.base.scalar cimport ceil_div, inlined, lowest_bit
+from fastml._kernels.base.scalar cimport ceil_div, count_bits, inlined, lowest_bit
 from fastml._kernels.base.simd cimport LANES, at_most, bits, load, splat, store, vec, vmax, vmin
 from fastml._kernels.distance.metric_kernel cimport Finish, MetricSpec, Step, accumulate, distance_of, measure
 from fastml._kernels.distance.prefilter_cost cimport SEARCH_SURVIVOR_COST
@@ -347,15 +347,14 @@ cdef class TilePairs(NearPairs):
         return self.run(<Task>TilePairs.scan_band, self.n_bands)
 
     cdef void scan_band(self, Py_ssize_t chunk, int worker) noexcept nogil:
-        """Read a band against itself, the rest of its cell, and then the cells in reach, from the nearest."""
+        """Read a band against its own cell, and then the cells in reach, from the nearest."""
         cdef BandReader* own = self.readers[worker]
         cdef Band band = self.bands[chunk]
         cdef Py_ssize_t j, cell
         own.band = band
         own.n_listed = own.n_leaves = own.n_doubts = 0
         memset(own.wanted, 0, sizeof(own.wanted))
-        list_leaves(self, own, band.first, self.first_leaves[band.cell + 1])
-        list_leaves(self, own, self.first_leaves[band.cell], band.first)
+        list_leaves(self, own, self.first_leaves[band.cell], self.first_leaves[band.cell + 1])
         for j in range(self.n_cells):
             cell = self.nearest_cells[band.cell, j]
             if self.gaps[band.cell, cell] > self.limit or atomic_get(&self.stopped):
@@ -423,7 +422,8 @@ cdef void read_rows(
     TilePairs pairs, BandReader* own, Tile tile, Workspace* workspace, Py_ssize_t top, Py_ssize_t height
 ) noexcept nogil:
     """Read some of the batch's rows against all its leaves, by the tile or by the prefilter."""
-    cdef Selection columns = Selection(&own.columns[0], 0, own.n_leaves * LEAF)
+    cdef Py_ssize_t n_in_last = count_bits(pairs.present[own.leaves[own.n_leaves - 1]])
+    cdef Selection columns = Selection(&own.columns[0], 0, (own.n_leaves - 1) * LEAF + n_in_last)
     cdef Py_ssize_t r, c, j
     cdef const double* keys
     tile.take_rows(workspace, own.rows, top, height)
@@ -440,7 +440,7 @@ cdef void read_rows(
         if not ends_run(&walk):
             continue
         measure_doubts(pairs, own)
-        for c in range((walk.right - walk.left) // LEAF):
+        for c in range(ceil_div(walk.right - walk.left, LEAF)):
             for j in range(own.band.count):
                 if own.hit[c][j]:
                     pairs.reader.read(
@@ -460,7 +460,7 @@ cdef inline void mark_keys(
     cdef const Py_ssize_t* leaves = own.leaves + walk.left // LEAF
     cdef Py_ssize_t c, place = own.row_places[r]
     cdef double limit = pairs.limit
-    for c in range((walk.right - walk.left) // LEAF):
+    for c in range(ceil_div(walk.right - walk.left, LEAF)):
         mark(own, place, c, keys_within(keys + c * LEAF, limit) & pairs.present[leaves[c]])
 
 
@@ -476,7 +476,7 @@ cdef inline void mark_codes(
     cdef double outer = key_of(squared, radius + error) * (1 + 1e-8)
     cdef double inner = key_of(squared, radius - error) * (1 - 1e-8) if radius > error else -INFINITY
     cdef Members present, near, doubts
-    for c in range((walk.right - walk.left) // LEAF):
+    for c in range(ceil_div(walk.right - walk.left, LEAF)):
         present = pairs.present[leaves[c]]
         near = keys_within(keys + c * LEAF, inner) & present
         doubts = keys_within(keys + c * LEAF, outer) & present & ~near

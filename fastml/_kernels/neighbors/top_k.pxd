@@ -96,7 +96,7 @@ cdef inline void append(Nearest* best, double distance, Py_ssize_t index) noexce
     best.count = count + 1
 
 
-cdef inline void insert(Nearest* best, double distance, Py_ssize_t index) noexcept nogil:
+cdef inline inlined insert(Nearest* best, double distance, Py_ssize_t index) noexcept nogil:
     """`offer` for a finished distance."""
     cdef double* distances = best.distances
     cdef Py_ssize_t* indices = best.indices
@@ -118,7 +118,7 @@ cdef inline void insert(Nearest* best, double distance, Py_ssize_t index) noexce
     best.limit = widest_key(best.finish, best.radius)
 
 
-cdef inline void offer(Nearest* best, double key, Py_ssize_t index) noexcept nogil:
+cdef inline inlined offer(Nearest* best, double key, Py_ssize_t index) noexcept nogil:
     """Let a column in if it is near enough. A key of NaN never is."""
     if key <= best.limit:
         insert(best, distance_of(best.finish, key), index)
