@@ -64,7 +64,7 @@ def rewound_on_failure(random_state: Any) -> Iterator[None]:
 
 
 def require_short_indices(X: Any) -> None:
-    """liblinear and SAG refuse any others."""
+    """Some of the originals, such as liblinear, refuse any others."""
     if is_sparse(X) and any(getattr(X, name, np.intc(0)).dtype == np.int64 for name in ("indices", "row")):
         raise Unsupported("64-bit sparse indices")
 

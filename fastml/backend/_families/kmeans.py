@@ -9,7 +9,7 @@ from fastml._core.estimator import as_random_state
 from fastml._kernels.base.pool import thread_count
 from fastml.backend._adapter import Adapter, State, Unsupported
 from fastml.backend._functions import Function, named_arguments, stand_in
-from fastml.backend._guards import require_same_precision, require_shared_meaning
+from fastml.backend._guards import require_same_precision, require_shared_meaning, require_short_indices
 from fastml.backend._versions import release
 from fastml.cluster._dataset import Dataset
 
@@ -24,6 +24,7 @@ def call(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     given = named_arguments(original, args, kwargs)
     require_shared_meaning(given)
     require_same_precision(given.get("X"))
+    require_short_indices(given.get("X"))
     return stand_in(cluster.kmeans_plusplus, original, args, kwargs)
 
 

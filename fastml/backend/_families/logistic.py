@@ -42,7 +42,7 @@ class LogisticRegression(Adapter):
         return given
 
     def check(self, model: Any, X: Any, y: Any) -> None:
-        if model.solver in _SEEDED:
+        if model.solver in (*_SEEDED, "newton-cd"):
             require_short_indices(X)
 
     def fit(self, model: Any, twin: Any, X: Any, y: Any, **arguments: Any) -> None:
