@@ -1,6 +1,6 @@
-"""The brute-force knapsack, with the range of bitmasks split among tasks."""
+"""The knapsack, with the packings split among tasks by what they do with a few of the items."""
 
-import math
+import copy
 from typing import Any
 
 import dask
@@ -8,9 +8,12 @@ import numpy as np
 
 from fastml._core.data.validation import Array, as_integer
 from fastml.distributed._blocks import task
-from fastml.knapsack._methods import ItemsAndGap, SearchLimits, brute_force, default_memory
-from fastml.knapsack._problem import Packing, read_problem
-from fastml.knapsack._solve import solve_by
+from fastml.knapsack._choices import Choices
+from fastml.knapsack._methods import ItemsAndGap, SearchLimits, brute_force
+from fastml.knapsack._packing import Packing
+from fastml.knapsack._problem import read_problem
+from fastml.knapsack._search import Search, split_evenly
+from fastml.knapsack._solve import read_limits, solve_by
 
 _MOST_FREE_ITEMS = 38  # a task of under a minute
 _MOST_FIXED_ITEMS = 16
@@ -29,8 +32,27 @@ def _best_with(
     return int(values[items].sum()), items
 
 
-def solve_knapsack(values: Any, weights: Any, capacity: Any, *, n_tasks: int = 64) -> Packing:
-    """`fastml.knapsack.solve(..., method="brute_force")` in about `n_tasks` tasks, or more if they would be long."""
+def _search_part(start: Search, part: Choices) -> Search:
+    return copy.copy(start).run(part)
+
+
+def solve_knapsack(
+    values: Any,
+    weights: Any,
+    capacity: Any,
+    *,
+    counts: Any = None,
+    groups: Any = None,
+    exactly_one: bool = False,
+    max_items: int | None = None,
+    required: Any = None,
+    gap: float = 0,
+    n_tasks: int = 64,
+) -> Packing:
+    """`fastml.knapsack.solve(..., method="brute_force")` in about `n_tasks` tasks, or more if they would be long.
+
+    With several limits or with groups, each task runs the branch and bound on its share of the packings.
+    """
     wanted = as_integer(n_tasks, "n_tasks", 1).bit_length() - 1  # fixed items, each of which doubles the tasks
 
     def by_tasks(values: Array, weights: Array, capacity: int, limits: SearchLimits) -> ItemsAndGap:
@@ -43,6 +65,11 @@ def solve_knapsack(values: Any, weights: Any, capacity: Any, *, n_tasks: int = 6
         found = dask.compute(*(task(_best_with, values, weights, capacity, fixed, n_free, limits) for fixed in choices))
         return max(found, key=lambda packing: packing[0])[1], 0
 
-    return solve_by(
-        by_tasks, read_problem(values, weights, capacity, None), SearchLimits(math.inf, default_memory(), False)
-    )
+    def by_parts(best: Search, choices: Choices) -> Search:
+        parts = split_evenly(choices, 1 << min(wanted, _MOST_FIXED_ITEMS))
+        for found in dask.compute(*(task(_search_part, best, part) for part in parts)):
+            best.join(found)
+        return best
+
+    problem = read_problem(values, weights, capacity, counts, groups, exactly_one, max_items, required)
+    return solve_by(by_tasks, by_parts, problem, read_limits(gap))

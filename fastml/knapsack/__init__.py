@@ -1,7 +1,7 @@
-"""The knapsack problem: choose items of the greatest total value whose total weight fits a capacity."""
+"""The knapsack problem: choose items of the greatest total value whose total weights fit their capacities."""
 
 from fastml.knapsack._greedy import fractional, greedy
-from fastml.knapsack._problem import FractionalPacking, Packing
+from fastml.knapsack._packing import FractionalPacking, Packing
 from fastml.knapsack._solve import solve
 
 __all__ = ["FractionalPacking", "Packing", "fractional", "greedy", "solve"]

@@ -6,6 +6,7 @@ not all together. It returns the indices packed and the gap: how much more a pac
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from functools import cache
 from time import monotonic
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from fastml._kernels.base import pool
 from fastml._kernels.knapsack import exhaustive, expanding_core
 from fastml._kernels.knapsack.meet_in_the_middle import meet_in_the_middle as pair_halves
 from fastml.knapsack._greedy import pack_greedily
-from fastml.knapsack._problem import KnapsackProblem
+from fastml.knapsack._remainder import KnapsackProblem
 
 ItemsAndGap = tuple[Array, int]
 
@@ -39,6 +40,16 @@ class SearchLimits(NamedTuple):
     deadline: float
     memory: float
     chosen: bool
+    gap: float = 0  # a search may stop when the bound is within this share of the value found,
+    tolerance: int = 0  # or within this many units
+
+    def of_part(self, settled: int) -> "SearchLimits":
+        """For what is left once so much value is settled. If that is a loss, a share of the part can exceed the gap."""
+        return self if settled >= 0 else self._replace(gap=0)
+
+    def allowance(self, value: int) -> int:
+        """How far the bound may stay above a packing of this value."""
+        return max(self.tolerance, math.floor(Fraction(self.gap) * abs(value)))
 
     @property
     def seconds(self) -> float:
@@ -55,7 +66,9 @@ def default_memory() -> float:
 
 
 def core(values: Array, weights: Array, capacity: int, limits: SearchLimits) -> ItemsAndGap:
-    return expanding_core.expanding_core(values, weights, capacity, limits.seconds, limits.memory)
+    return expanding_core.expanding_core(
+        values, weights, capacity, limits.seconds, limits.memory, limits.gap, limits.tolerance
+    )
 
 
 def core_budget(n: int, capacity: int, memory: float) -> float | None:
@@ -71,9 +84,9 @@ def auto(values: Array, weights: Array, capacity: int, limits: SearchLimits) -> 
     budget = core_budget(len(values), capacity, limits.memory)
     if budget is None:
         return core(values, weights, capacity, limits)
-    items, gap = core(values, weights, capacity, SearchLimits(limits.deadline, budget, limits.chosen))
-    if not gap:
-        return items, 0
+    items, gap = core(values, weights, capacity, limits._replace(memory=budget))
+    if not gap or gap <= limits.allowance(total(values, items)):
+        return items, gap
     best = pair_halves(values, weights, capacity, limits.seconds, math.inf)
     return (items, gap) if best is None else (best, 0)
 

@@ -1,21 +1,24 @@
-"""The exact solver: reduce any problem to one that the methods take."""
+"""The exact solver: set aside what needs no search, and give the rest to the search that suits it."""
 
 import math
+from collections.abc import Callable
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from fastml._core.arithmetic.exact import INT64_MAX, narrowed, product, total
+from fastml._core.arithmetic.exact import dot
 from fastml._core.data.validation import Array, as_real, require_choice
 from fastml._core.runtime.limits import TooLargeError
 from fastml._core.runtime.progress import progress
-from fastml.knapsack._greedy import pack_to_break
-from fastml.knapsack._methods import METHODS, ExactMethod, ItemsAndGap, SearchLimits, default_memory, fall_back
-from fastml.knapsack._problem import KnapsackProblem, Packing, read_problem
-from fastml.knapsack._wide import outweighing, round_values, round_weights, search_unrounded
+from fastml.knapsack._choices import Choices, WholeChoices
+from fastml.knapsack._greedy import fill_in_order
+from fastml.knapsack._methods import METHODS, ExactMethod, SearchLimits, default_memory
+from fastml.knapsack._packing import Packing
+from fastml.knapsack._plain import pack_plain
+from fastml.knapsack._problem import Problem, read_problem
+from fastml.knapsack._remainder import Remainder, as_plain, remainder_of
+from fastml.knapsack._search import Search
 
-_FINE = 2**20  # units in each packed value, for the rounding of floats to pass
+Runner = Callable[[Search, Choices], Search]
 
 
 def solve(
@@ -25,138 +28,129 @@ def solve(
     method: str = "auto",
     *,
     counts: Any = None,
+    groups: Any = None,
+    exactly_one: bool = False,
+    max_items: int | None = None,
+    required: Any = None,
+    gap: float = 0,
     time_limit: float | None = None,
     memory_limit: float | None = None,
     verbose: bool = False,
 ) -> Packing:
-    """The most valuable choice of items whose total weight is at most `capacity`.
+    """The most valuable choice of items that keeps within every limit.
 
-    Integers are exact. Floats that are all short decimals, such as prices, mean the decimals typed; other
-    floats mean their exact binary values.
+    Integers are exact. Floats that are all short decimals, such as prices, or within a few units in the last place of
+    them, mean those decimals. Other floats mean their exact binary values.
 
-    Args:
-        values: The value of each item. One of value 0 or less is never packed.
-        weights: The weight of each item, 0 or more.
-        capacity: The most weight allowed, 0 or more.
-        method: "auto", or one of "core", "dynamic", "meet_in_the_middle" and "brute_force".
-        counts: The copies available, of each item or of all; `math.inf` for no limit. By default, one.
-        time_limit: Seconds after which to return the best packing found, with `optimal=False`.
-        memory_limit: Bytes of search memory at which to do the same.
-        verbose: Show a progress bar.
+    Parameters
+    ----------
+    values : array-like of shape (n,)
+        The value of each item. One of value 0 or less is packed only if `required` or `exactly_one` demands it.
+    weights : array-like of shape (n,) or (m, n), data frame, or dict of columns
+        The weight of each item, 0 or more, under one limit or under each of m.
+    capacity : number, array-like of shape (m,), or dict
+        The most weight allowed, 0 or more. For a frame or a dict, it is a dict with a number for each column.
+    method : {"auto", "core", "dynamic", "meet_in_the_middle", "brute_force"}
+        The search to use when one limit and no groups are left to decide. Otherwise it has no effect.
+    counts : number or array-like of shape (n,), optional
+        The copies available, of all items or of each; `math.inf` for no limit. By default, one.
+    groups : array-like of shape (n,), optional
+        A label for each item. Of the items with one label, at most one is packed, in as many copies as it has.
+    exactly_one : bool
+        Pack an item of every group.
+    max_items : int, optional
+        The most items to pack. Each copy counts.
+    required : array-like, optional
+        The items that must go in, as a boolean for each item or as positions.
+    gap : float
+        From 0 to 1. Stop when `upper_bound - value` is at most `gap * abs(value)`.
+    time_limit : float, optional
+        Seconds after which to return the best packing found, with `optimal=False`.
+    memory_limit : float, optional
+        Bytes of search memory at which to do the same.
+    verbose : bool
+        Show a progress bar.
 
-    Raises:
-        MemoryError: If neither limit is given and the proof needs over half of the machine's memory.
+    Returns
+    -------
+    Packing
+
+    Raises
+    ------
+    ValueError
+        If no packing is possible. The message names the limit.
+    MemoryError
+        If neither `time_limit` nor `memory_limit` is given and the proof needs over half of the machine's memory.
+    TimeoutError
+        If one of those is reached before any packing is found, which takes `exactly_one` and several limits.
+
+    Examples
+    --------
+    >>> from fastml import knapsack
+    >>> knapsack.solve([175, 90, 20, 50, 10, 200], [10, 9, 4, 2, 1, 20], 20).items
+    array([0, 1, 4])
+    >>> weights = {"cost": [5.5, 4.25, 3.0, 2.0], "days": [6, 2, 2, 3]}
+    >>> knapsack.solve([9, 7, 6, 5], weights, {"cost": 9.9, "days": 8}, groups=["a", "b", "b", "c"])
+    Packing of value 16 (optimal), items [0, 1]
+    limit  used  capacity  left
+    cost   9.75       9.9  0.15
+    days      8         8     0
     """
     require_choice(method, "method", METHODS)
-    limits = SearchLimits(
+    limits = read_limits(gap, time_limit, memory_limit)
+    with progress(verbose, "knapsack"):
+        problem = read_problem(values, weights, capacity, counts, groups, exactly_one, max_items, required)
+        return solve_by(METHODS[method], Search.run, problem, limits)
+
+
+def read_limits(gap: float, time_limit: float | None = None, memory_limit: float | None = None) -> SearchLimits:
+    if (gap := as_real(gap, "gap", 0)) > 1:
+        raise ValueError(f"gap must be a share from 0 to 1, such as 0.01 for 1%; got {gap}.")
+    return SearchLimits(
         math.inf if time_limit is None else monotonic() + as_real(time_limit, "time_limit", 0),
         default_memory() if memory_limit is None else as_real(memory_limit, "memory_limit", 0),
         time_limit is not None or memory_limit is not None,
+        gap,
     )
-    with progress(verbose, "knapsack"):
-        return solve_by(METHODS[method], read_problem(values, weights, capacity, counts), limits)
 
 
-def solve_by(method: ExactMethod, problem: KnapsackProblem, limits: SearchLimits) -> Packing:
-    reduction = _Reduction(method, limits, problem.values.binary)
-    if problem.counts is None:
-        copies = None
-        room = math.floor(problem.capacity)
-        items, gap = reduction.pack(problem.values.integers, problem.weights.integers, room)
+def solve_by(method: ExactMethod, run: Runner, problem: Problem, limits: SearchLimits) -> Packing:
+    """`method` searches under one limit and no groups, and `run` otherwise."""
+    values = problem.values.integers
+    if plain := as_plain(problem):
+        items, copies, gap = pack_plain(method, plain, limits)
     else:
-        items, copies, gap = reduction.pack_copies(problem, problem.counts)
+        rest = remainder_of(problem)
+        settled = sum(values[rest.required].tolist())
+        if plain := rest.plain():
+            places, copies, gap = pack_plain(method, plain, limits.of_part(settled))
+        else:
+            places, copies, gap = _pack_choices(run, rest, settled, limits)
+        items, copies = rest.completed(places, copies)
     packing = problem.packing(items, copies, gap, optimal=not gap)
-    if gap and not limits.chosen:
+    if gap and not limits.chosen and gap > limits.allowance(dot(values[items], packing.counts)):
         raise TooLargeError(
             f"Proving the optimum needs over {limits.memory / 1e9:,.1f} GB of memory. It lies between "
-            f"{packing.value} and {packing.upper_bound}; give time_limit or memory_limit to get the best "
+            f"{packing.value} and {packing.upper_bound}; give gap, time_limit or memory_limit to get the best "
             "packing found."
         )
     return packing
 
 
-def _bundle(counts: Array) -> tuple[Array, Array]:
-    """Split each count into 1, 2, 4, ... and the rest, which can make up any number: the items and sizes."""
-    left = counts.copy()
-    items = np.flatnonzero(left)
-    bundle = np.minimum(left[items], 1)
-    owners, sizes = [items], [bundle]
-    while len(items):
-        left[items] -= bundle
-        more = left[items] > 0
-        items = items[more]
-        bundle = np.minimum(left[items], 2 * bundle[more])
-        owners.append(items)
-        sizes.append(bundle)
-    return np.concatenate(owners), np.concatenate(sizes)
-
-
-class _Reduction(NamedTuple):
-    """The steps from any problem to one that `method` takes: one copy of each item, and numbers within int64."""
-
-    method: ExactMethod
-    limits: SearchLimits
-    may_round_values: bool  # they are floats, whose total is rounded anyway
-
-    def pack_copies(self, problem: KnapsackProblem, counts: Array) -> tuple[Array, Array, int]:
-        """The items packed, how many of each, and the gap.
-
-        Some optimum x and the continuous one x* have sum |x - x*| <= 2 * (the greatest weight) + 1, so only those
-        copies are in question. See Eisenbrand and Weismantel (2018), "Proximity results and faster algorithms for
-        integer programming using the Steinitz lemma".
-        """
-        values, weights = problem.values.integers, problem.weights.integers
-        divisor = int(np.gcd.reduce(weights)) or 1
-        proximity = 2 * (int(weights.max(initial=0)) // divisor) + 1
-        centre = pack_to_break(problem)
-        copies = np.where(weights > 0, np.maximum(centre - proximity, 0), centre)  # these are sure to be packed
-        room = math.floor(problem.capacity) - total(product(weights, copies))
-        in_question = np.minimum(centre + proximity, np.where(values > 0, counts, 0)) - copies
-        fitting = room // np.maximum(weights, 1).astype(object)
-        owners, sizes = _bundle(narrowed(np.minimum(in_question, fitting)))
-        packed, gap = self.pack(product(values[owners], sizes), product(weights[owners], sizes), room)
-        np.add.at(copies, owners[packed], sizes[packed].astype(object))
-        items = np.flatnonzero(copies)
-        return items, narrowed(copies[items]), gap
-
-    def pack(self, values: Array, weights: Array, capacity: int) -> ItemsAndGap:
-        """Decide the items that need no search, and search among the others."""
-        if not len(values) or (values.min() > 0 and weights.min() > 0 and weights.max() <= capacity):
-            return self._pack_undecided(values, weights, capacity)
-        packed = (values > 0) & (weights == 0)
-        undecided = np.flatnonzero((values > 0) & (weights > 0) & (weights <= capacity))
-        items, gap = self._pack_undecided(values[undecided], weights[undecided], capacity)
-        packed[undecided[items]] = True
-        return np.flatnonzero(packed), gap
-
-    def _pack_undecided(self, values: Array, weights: Array, capacity: int) -> ItemsAndGap:
-        if total(weights) <= capacity:
-            return np.arange(len(values)), 0
-        if total(values) < 2**62 and capacity <= INT64_MAX:
-            return self.method(narrowed(values), narrowed(weights), capacity, self.limits)
-        if 2 * int(values.max()) > total(values):  # such as 1e30 for "must have", beside which the rest would vanish
-            packed, rest = outweighing(values, weights, capacity)
-            items, gap = self.pack(values[rest], weights[rest], capacity - total(weights, packed))
-            return np.sort(np.concatenate([packed, rest[items]])), gap
-        return self._pack_wide(values, weights, capacity)
-
-    def _pack_wide(self, values: Array, weights: Array, capacity: int) -> ItemsAndGap:
-        """Solve a rounded problem that is no worse. If its answer does not carry over, do not round."""
-        value_divisor = int(np.gcd.reduce(values))
-        values = values // value_divisor
-        divisor = int(np.gcd.reduce(weights))
-        weights, capacity = weights // divisor, capacity // divisor
-        rounded, shift = round_values(values)
-        items, gap = self.pack(rounded, *round_weights(weights, capacity))
-        if total(weights, items) <= capacity:
-            # Values were rounded up and weights down, so the rounded problem's bound holds for this one.
-            if gap or not self.may_round_values or rounded[items].min() < _FINE:
-                gap = ((total(rounded, items) + gap) << shift) - total(values, items)
-            if not gap or (self.limits.chosen and gap >> shift > len(values)):  # not just rounding: a limit
-                return items, gap * value_divisor
-        else:
-            items, gap = fall_back(values, weights, capacity)
-        exact_items, exact_gap = search_unrounded(values, weights, capacity, self.limits)
-        found, exact = total(values, items), total(values, exact_items)
-        upper = min(found + gap, exact + exact_gap)
-        return (items if found > exact else exact_items), (upper - max(found, exact)) * value_divisor
+def _pack_choices(run: Runner, rest: Remainder, settled: int, limits: SearchLimits) -> tuple[Array, Array, int]:
+    """The places of the items packed, their copies and the gap, when items worth `settled` are packed already."""
+    whole = WholeChoices(rest)
+    best = run(Search(limits, rest.values.binary), whole.choices._replace(base_value=settled))
+    if best.bound is None:
+        raise rest.impossible()
+    if best.options is None:
+        raise (TimeoutError if limits.chosen else TooLargeError)(
+            "The search ran out of time or memory before it found a packing with an item of every group. There may be "
+            "none."
+        )
+    places, copies = whole.packed(best.options)
+    if not best.is_finished() and not rest.exactly_one:  # cut short, perhaps very early
+        greedy_places, greedy_copies = fill_in_order(rest, "density")
+        if (greedy_value := settled + dot(rest.values.integers[greedy_places], greedy_copies)) > best.value:
+            return greedy_places, greedy_copies, max(best.bound - greedy_value, 0)
+    return places, copies, best.bound - best.value

@@ -19,6 +19,10 @@ INT64_MAX = 2**63 - 1
 # Up to this many units, and this many places, no two decimals share a float and the scaling is exact.
 _DECIMAL_RANGE = {np.dtype(np.float64): (10**15, 22), np.dtype(np.float32): (2**23, 10)}
 
+# Arithmetic, such as 3 * 1.10, misses a decimal by a few units in the last place. A float that is so near to a decimal
+# of up to so many units is seldom there by chance.
+_NEAR_RANGE = {np.dtype(np.float64): (10**13, 4), np.dtype(np.float32): (10**6, 2)}
+
 
 class Scaled(NamedTuple):
     """The numbers `integers * unit`. The unit is None if they were given as integers."""
@@ -34,7 +38,10 @@ class Scaled(NamedTuple):
         try:
             return float(units * self.unit)
         except OverflowError:
-            return math.inf
+            return math.inf if units > 0 else -math.inf
+
+    def at(self, places: Array) -> "Scaled":
+        return self._replace(integers=narrowed(self.integers[places]))
 
 
 def narrowed(integers: Array) -> Array:
@@ -42,6 +49,15 @@ def narrowed(integers: Array) -> Array:
     if integers.dtype != np.int64 and integers.size and max(integers.max(), -int(integers.min())) > INT64_MAX:
         return integers.astype(object)
     return integers.astype(np.int64, copy=False)
+
+
+def widened(integers: Array) -> Array:
+    """As Python's integers, if the difference of two could overflow."""
+    return integers.astype(object) if _magnitude(integers) > INT64_MAX // 2 else integers
+
+
+def _magnitude(integers: Array) -> int:
+    return max(int(integers.max(initial=0)), -int(integers.min(initial=0)))
 
 
 def total(integers: Array, indices: Array | None = None) -> int:
@@ -52,14 +68,20 @@ def total(integers: Array, indices: Array | None = None) -> int:
 
 
 def product(a: Array, b: Array) -> Array:
-    """The exact products of non-negative integers."""
-    if int(a.max(initial=0)) * int(b.max(initial=0)) <= INT64_MAX:
+    """The exact products of integers."""
+    if _magnitude(a) * _magnitude(b) <= INT64_MAX:
         return narrowed(narrowed(a) * narrowed(b))
     return narrowed(a.astype(object) * b.astype(object))
 
 
+def dot(a: Array, b: Array) -> int:
+    """The exact sum of the products of integers."""
+    terms = product(a, b)
+    return int(terms.sum()) if _magnitude(terms) * len(terms) <= INT64_MAX else sum(terms.tolist())
+
+
 def read_numbers(data: Any, name: str, length: int | None = None) -> Scaled:
-    """A vector of finite numbers. Floats mean the decimals typed if all are short, else what is stored."""
+    """A vector of finite numbers. Floats mean short decimals if all are near one, else what is stored."""
     given = exact_array(data, name)
     is_vector_of_objects = given.dtype == object and given.ndim == 1 and length in (None, len(given))
     objects = given.tolist() if is_vector_of_objects else []
@@ -84,18 +106,21 @@ def _as_ratios(numbers: list[Any], *, binary: bool) -> Scaled:
 
 def _as_decimals(array: Array, largest: float) -> Scaled | None:
     """The decimals that these floats stand for, or None unless every one survives rounding to a common place."""
-    most_units, places = _DECIMAL_RANGE[array.dtype]
-    while largest * 10**places > most_units and places:
-        places -= 1
     if largest > INT64_MAX // 2:
         return None
-    power = float(10**places)
-    units = np.rint(array.astype(np.float64) * power)
-    if not np.array_equal((units / power).astype(array.dtype), array):
-        return None
-    integers = units.astype(np.int64)
-    divisor = int(np.gcd.reduce(integers)) or 1
-    return Scaled(integers // divisor, Fraction(abs(divisor), 10**places))
+    most_units, most_places = _DECIMAL_RANGE[array.dtype]
+    for units_allowed, ulps in (_NEAR_RANGE[array.dtype], (most_units, 0)):
+        places = most_places
+        while largest * 10**places > units_allowed and places:
+            places -= 1
+        power = float(10**places)
+        units = np.rint(array.astype(np.float64) * power)
+        allowed = ulps * np.spacing(np.abs(array)) if ulps and largest <= units_allowed else 0
+        if (np.abs((units / power).astype(array.dtype) - array) <= allowed * (units != 0)).all():
+            integers = units.astype(np.int64)
+            divisor = int(np.gcd.reduce(integers)) or 1
+            return Scaled(integers // divisor, Fraction(abs(divisor), 10**places))
+    return None
 
 
 def _as_binary(array: Array) -> Scaled:
@@ -113,24 +138,24 @@ def _as_binary(array: Array) -> Scaled:
     return Scaled(integers, Fraction(2) ** scale, binary=True)
 
 
-def read_weights(data: Any, length: int | None = None) -> Scaled:
+def read_weights(data: Any, length: int | None = None, name: str = "weights") -> Scaled:
     """The weights, which may be zero but not negative."""
-    weights = read_numbers(data, "weights", length)
+    weights = read_numbers(data, name, length)
     if weights.integers.size and weights.integers.min() < 0:
-        raise ValueError(f"weights must not be negative; there is one at {first_place(weights.integers < 0)}.")
+        raise ValueError(f"{name} must not be negative; there is one at {first_place(weights.integers < 0)}.")
     return weights
 
 
-def read_capacity(capacity: Any, weights: Scaled) -> int | Fraction | None:
+def read_capacity(capacity: Any, weights: Scaled, name: str = "capacity") -> int | Fraction | None:
     """The capacity in the weights' unit, or None if it is infinite. A float is read as the weights were."""
     if type(capacity) is int and capacity >= 0 and weights.unit is None:
         return capacity
     if isinstance(capacity, np.ndarray) and not capacity.ndim:
         capacity = capacity[()]
     if not isinstance(capacity, (Real, Decimal)):
-        raise TypeError(f"capacity must be a real number; got {capacity!r:.60}.")
+        raise TypeError(f"{name} must be a real number; got {capacity!r:.60}.")
     if capacity != capacity or capacity < 0:
-        raise ValueError(f"capacity must be a number, at least 0; got {capacity}.")
+        raise ValueError(f"{name} must be a number, at least 0; got {capacity}.")
     if capacity == math.inf:
         return None
     if isinstance(capacity, Rational):
@@ -138,5 +163,12 @@ def read_capacity(capacity: Any, weights: Scaled) -> int | Fraction | None:
     else:
         exact = Fraction(*capacity.as_integer_ratio())  # type: ignore[union-attr]
         if not weights.binary and exact.denominator > 1:
-            exact = Fraction(str(capacity))
+            exact = _as_decimal(capacity)
     return exact / (weights.unit or 1)
+
+
+def _as_decimal(number: Any) -> Fraction:
+    """The short decimal that a float is near, or else the one that it prints as."""
+    array = np.array([number])
+    near = _as_decimals(array, float(number)) if array.dtype in _DECIMAL_RANGE else None
+    return Fraction(str(number)) if near is None else int(near.integers[0]) * Fraction(near.unit or 1)

@@ -6,6 +6,9 @@
     core                 the states of a core that expands from the break item, and the fixing of items
     expanding_core       the default solver: it grows the core, with heuristics and tighter bounds on the way
     meet_in_the_middle   two frontiers, paired
+    multiple_choice      a frontier for groups of options under one limit
+    simplex              the continuous relaxation of groups under several limits, and its safe bound
+    branch_and_bound     the search on that relaxation
     exhaustive           every subset, and every capacity
     bitmasks, tally      listing and counting subsets
 

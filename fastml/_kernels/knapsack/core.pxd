@@ -50,6 +50,7 @@ cdef class KnapsackCore(Frontier):
     cdef bint probe(self, int64_t value, int64_t weight) noexcept nogil
     cdef int flip_next(self, CoreSide* side) except -1 nogil
     cdef void pack_incumbent(self) noexcept nogil
+    cdef int64_t bound_of_states(self) noexcept nogil
     cdef int64_t unproved_value(self) noexcept nogil
 
 

@@ -177,14 +177,17 @@ cdef class KnapsackCore(Frontier):
         for i in range(self.n_incumbent_flips):
             self.packed[self.incumbent_flips[i]] ^= 1
 
-    cdef int64_t unproved_value(self) noexcept nogil:
-        """How much better than the incumbent a packing might be."""
-        if not self.gave_up or self.is_solved():
-            return 0
-        # `step` may describe a merge that did not happen. The break density is a valid rate at any time.
+    cdef int64_t bound_of_states(self) noexcept nogil:
+        """At the break density, which is a valid rate at any time. `step` may describe a merge that did not happen."""
         cdef double highest = self.incumbent
         cdef Py_ssize_t i
         for i in range(self.states.size):
             highest = max(highest, self.states.value[i] - self.states.excess[i] * self.break_density)
-        cdef int64_t bound = min(<int64_t>min(highest + self.step.margin, 2.0 ** 62), self.upper_bound)
+        return <int64_t>min(highest + self.step.margin, 2.0 ** 62)
+
+    cdef int64_t unproved_value(self) noexcept nogil:
+        """How much better than the incumbent a packing might be."""
+        if not self.gave_up or self.is_solved():
+            return 0
+        cdef int64_t bound = min(self.bound_of_states(), self.upper_bound)
         return (bound - self.incumbent) // self.value_divisor * self.value_divisor

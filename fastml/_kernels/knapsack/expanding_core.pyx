@@ -44,6 +44,9 @@ cdef enum:
 @cython.final
 cdef class CoreSolver(KnapsackCore):
     cdef Py_ssize_t work_limit  # only in the solver of the doubtful items; else 0
+    cdef double relative_gap  # the search may stop this share of the incumbent's value short of the bound,
+    cdef int64_t tolerance  # or this many units
+    cdef int64_t break_value
     cdef uint64_t random_state
     cdef KnapsackItem* open_flips  # see `list_open_flips`; null until the first review
     cdef KnapsackItem* free_items  # see `list_free`; likewise
@@ -57,6 +60,7 @@ cdef class CoreSolver(KnapsackCore):
         if not self.work_limit:
             self.track(len(values))
         self.start_at_break(values, weights, capacity, seconds, memory_limit)
+        self.break_value = self.total_value - self.outside.remaining
         self.n_bounded = 2 * self.n_items  # so that the first review takes a bound
         self.n_doubtful = FIRST_DOUBTFUL
         with nogil:
@@ -84,8 +88,15 @@ cdef class CoreSolver(KnapsackCore):
                 review_work = 2 * work + self.n_items
                 review_states = PY_SSIZE_T_MAX
                 self.review(work)
-            self.gave_up |= 0 < self.work_limit < work
+                if self.allowance():
+                    self.tighten_bound(self.bound_of_states())
+            self.gave_up |= 0 < self.work_limit < work or self.upper_bound - self.incumbent <= self.allowance()
         return 0
+
+    cdef int64_t allowance(self) noexcept nogil:
+        """How far below the bound the incumbent may stay."""
+        cdef double share = self.relative_gap * (1 - relative_rounding())
+        return max(self.tolerance, <int64_t>(share * (self.break_value + self.incumbent)))
 
     cdef int review(self, Py_ssize_t work) except -1 nogil:
         """Spend about as much work again on closing the gap between the incumbent and the upper bound."""
@@ -272,8 +283,15 @@ cdef class CoreSolver(KnapsackCore):
         return 0
 
 
-def expanding_core(values, weights, int64_t capacity, double seconds, double memory_limit):
-    """The indices of the best packing found, and how much more value is possible: 0 unless a limit was reached."""
+def expanding_core(
+    values, weights, int64_t capacity, double seconds, double memory_limit, double relative_gap, int64_t tolerance
+):
+    """The indices of the best packing found, and how much more value is possible.
+
+    Unless a limit was reached, that is at most `tolerance`, or `relative_gap` times the packing's value.
+    """
     cdef CoreSolver job = CoreSolver.__new__(CoreSolver)
+    job.relative_gap = relative_gap
+    job.tolerance = tolerance
     job.solve(values, weights, capacity, seconds, memory_limit)
     return job.packed_indices(), job.unproved_value()

@@ -8,6 +8,7 @@ from fastml._kernels.knapsack.state_merge cimport FlipStep, StateList
 
 
 cdef enum:
+    EPOCH = 32  # steps
     POLL_MASK = 0xFFFFF  # a plain pass looks for Ctrl-C when these bits of its index are all set
 
 # A state's trace, and the number of steps logged when it was read: enough to recover its items at any later time.
@@ -50,6 +51,7 @@ cdef class Frontier(Job):
     cdef bint must_stop(self) except -1 nogil
     cdef int reserve(self, Py_ssize_t size) except -1
     cdef bint extend(self, int64_t least_value, int64_t most_excess) except -1 nogil
+    cdef bint extend_from(self, const StateList* source, int64_t least_value, int64_t most_excess) except -1 nogil
     cdef Py_ssize_t cut_slices(self, StateList kept, StateList flipped) noexcept nogil
     cdef bint merge_slices(self, Py_ssize_t n_slices) except -1 nogil
     cdef void merge_slice(self, Py_ssize_t number, int worker) noexcept nogil
@@ -60,6 +62,9 @@ cdef class Frontier(Job):
     cdef int grow_history(self, Py_ssize_t room) except -1
     cdef void backtrack(self, SavedTrace saved) noexcept nogil
     cdef cnp.ndarray packed_indices(self)
+
+
+cdef void copy_states(StateList source, StateList target, Py_ssize_t offset) noexcept nogil
 
 
 cdef inline Py_ssize_t count_up_to(const int64_t* ascending, Py_ssize_t size, int64_t most) noexcept nogil:

@@ -22,7 +22,6 @@ from fastml._kernels.knapsack.state_merge cimport StateList, merge_states, subli
 cnp.import_array()
 
 cdef enum:
-    EPOCH = 32  # steps
     POSITION_BITS = 63 - EPOCH
     SLICE = 4096  # states
     FEWEST_SHARED_SLICES = 4  # below this, threads do not repay their hand-off and the copy that gathers their output
@@ -141,7 +140,12 @@ cdef class Frontier(Job):
 
     cdef bint extend(self, int64_t least_value, int64_t most_excess) except -1 nogil:
         """Let every state take `step` or not, within these limits. Return whether that made a new state, or give up."""
-        cdef Py_ssize_t size = 2 * self.states.size + PADDING * (self.states.size // SLICE + 1)
+        return self.extend_from(&self.states, least_value, most_excess)
+
+    cdef bint extend_from(self, const StateList* source, int64_t least_value, int64_t most_excess) except -1 nogil:
+        """The same, where those that take the step are the states of `source`."""
+        cdef Py_ssize_t longer = max(self.states.size, source.size)
+        cdef Py_ssize_t size = self.states.size + source.size + PADDING * (longer // SLICE + 1)
         if size > self.room:
             with gil:
                 self.reserve(size)
@@ -150,7 +154,7 @@ cdef class Frontier(Job):
         self.step.bit = self.next_bit()
         cdef StateList kept = within(self.states, least_value, most_excess)
         cdef StateList flipped = within(
-            self.states, least_value - self.step.value, <int128>most_excess - self.step.weight
+            source[0], least_value - self.step.value, <int128>most_excess - self.step.weight
         )
         return self.merge_slices(self.cut_slices(kept, flipped))
 
