@@ -44,13 +44,16 @@ def calls(report, name, place="fastml"):
 
 
 SPY = """
-import multiprocessing, os
-import fastml.distance
-from fastml._core.runtime.threads import core_count
-from fastml._kernels.base.pool import thread_count
+import multiprocessing
 from scipy.spatial import distance
 
+if __name__ == "__main__":
+    from fastml._core.runtime.threads import core_count
+
 def threads_in_a_call(_):
+    import fastml.distance
+    from fastml._kernels.base.pool import thread_count
+
     fastml.distance.pdist = lambda X: thread_count()
     return distance.pdist([[0], [1]])
 """
@@ -134,6 +137,8 @@ if __name__ == "__main__":
 def test_threads_leave_each_other_a_core(run):
     program = """
 from concurrent.futures import ThreadPoolExecutor
+import fastml.distance
+from fastml._kernels.base.pool import thread_count
 
 def count(X):
     if X == "outer":

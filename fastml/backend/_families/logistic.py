@@ -28,7 +28,7 @@ class LogisticRegression(Adapter):
         "max_iter": lambda max_iter: max_iter >= 100,  # a low one is a request for the solver's own unfinished answer
         "cv": lambda cv: not hasattr(cv, "__next__"),  # the original could not read such folds after a failed attempt
     }
-    fit_only = ("alpha", "max_iter", "cv", "scoring", "use_legacy_attributes")
+    fit_only = ("alpha", "penalty", "max_iter", "cv", "scoring", "use_legacy_attributes")
     takes_zero_weights = True
     resumes = True
 
@@ -36,6 +36,11 @@ class LogisticRegression(Adapter):
         given = super().peer_parameters(twin)
         if getattr(twin, "alpha", 1) != 1 and "alpha" not in self.defaults:
             given["C"] = 1 / twin.alpha if twin.alpha else np.inf
+        if "penalty" not in self.defaults and twin.penalty is None:
+            given = {name: value for name, value in given.items() if name != "C"} | {"alpha": 0}
+        if "penalty" not in self.defaults and twin.penalty in ("l1", "l2"):
+            ratio = float(twin.penalty == "l1")
+            given |= {"l1_ratio": ratio} if "l1_ratio" in self.defaults else {"l1_ratios": (ratio,)}
         ratios = given.get("l1_ratio", given.get("l1_ratios", 0))
         if "solver" not in given and (np.any(ratios) or given.get("penalty") in ("l1", "elasticnet")):
             given["solver"] = "saga"  # the original's default has no L1 penalty
