@@ -8,6 +8,8 @@ import pandas as pd
 
 from fastml import plot
 from fastml.cluster import HDBSCAN
+from fastml.manifold import TSNE
+from fastml.mixture import GaussianMixture
 from fastml.preprocessing import TableEncoder
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -31,7 +33,13 @@ for label, group in blocks.groupby(labels):
     value, where = group["median_house_value"].median(), group["ocean_proximity"].mode()[0]
     print(f"{name}: {len(group)} blocks, mostly {where}, median house ${value:,.0f}")
 
-figure, (left, right) = plt.subplots(1, 2, figsize=(13, 5.5), layout="constrained")
-plot.clusters(X, labels, projection="tsne", ax=left)
-plot.clusters(blocks[["longitude", "latitude"]], labels, ax=right)
+# HDBSCAN leaves sparse regions out as noise. A mixture places every block, and says how sure it is.
+memberships = GaussianMixture(labels.max() + 1, random_state=0).fit(X).predict_proba(X)
+print(f"A mixture is 90% sure of {np.mean(memberships.max(axis=1) > 0.9):.0%} of the blocks.")
+
+mapped = pd.DataFrame(TSNE().fit_transform(X), columns=["t-SNE 1", "t-SNE 2"])
+figure, (left, middle, right) = plt.subplots(1, 3, figsize=(18, 5.5), layout="constrained")
+plot.clusters(blocks[["longitude", "latitude"]], labels, ax=left).set_title("HDBSCAN, on the state")
+plot.clusters(mapped, labels, ax=middle).set_title("HDBSCAN, on the t-SNE map")
+plot.clusters(mapped, memberships.argmax(axis=1), ax=right).set_title("Gaussian mixture, on the t-SNE map")
 figure.savefig(arguments.picture)
