@@ -105,7 +105,7 @@ class _Trees(Adapter):
         if getattr(model, "verbose", False):
             raise Unsupported(f"verbose={model.verbose}")
         twin = self.ours.__new__(self.ours)
-        vars(twin).update(fitted_attributes(model))
+        vars(twin).update(fitted_attributes(model), _members=self.checked_trees(model))
         return twin
 
     def run(self, method: str, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -114,7 +114,7 @@ class _Trees(Adapter):
         return super().run(method, original, args, kwargs)
 
     def answer(self, method: str, model: Any, twin: Any, X: Any, **arguments: Any) -> Any:
-        members = self.checked_trees(model)
+        members = twin._members
         self.require_allowed_values(members[0], X)
         walker, samples = Walker(InPlace(member.tree_) for member in members), as_samples(X)
         if method == "apply":
