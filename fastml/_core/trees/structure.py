@@ -22,6 +22,7 @@ _FIELDS = {
     "missing_go_to_left": "missing_left",
 }
 _OPTIONAL = ("threshold_remainder", "category_start", "category_codes")
+_DERIVED = ("_stored", "_walker")
 
 
 class _Field:
@@ -136,7 +137,7 @@ class Tree:
 
     def to_arrays(self) -> dict[str, Any]:
         """The arguments of `from_arrays` that give this tree. They are not copies."""
-        held = {name: array for name, array in vars(self).items() if name not in ("nodes", "_stored")}
+        held = {name: array for name, array in vars(self).items() if name not in ("nodes", *_DERIVED)}
         return held | {name: getattr(self, name) for name in _FIELDS}
 
     def __getstate__(self) -> State:
@@ -148,12 +149,17 @@ class Tree:
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        vars(self).pop("_stored", None)
+        for derived in _DERIVED:
+            vars(self).pop(derived, None)
 
     @cached_property
     def _stored(self) -> StoredTree:
         """The arrays as the walker reads them, until one is replaced."""
         return StoredTree(self.n_features, self.n_outputs, self.nodes, self.value, *map(vars(self).get, _OPTIONAL))
+
+    @cached_property
+    def _walker(self) -> Walker:
+        return Walker([self])
 
     @property
     def node_count(self) -> int:
@@ -179,7 +185,7 @@ class Tree:
 
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches. Categories must be given by their numbers."""
-        return Walker([self]).apply(X)[:, 0]
+        return self._walker.apply(X)[:, 0]
 
     def parents(self) -> Array:
         """Each node's parent, or -1. It raises if the arrays do not form a tree."""

@@ -14,7 +14,7 @@ from fastml._kernels.base.pool cimport Job, Task
 from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div, highest_bit, inlined, lowest_bit, prefetch
 from fastml._kernels.tree.feature_types cimport FeatureType, FeatureValue, feature_type
 from fastml._kernels.tree.node cimport LEAF
-from fastml._kernels.tree.packed cimport BLOCK_ROWS, ROWS_ABREAST, PackedNode, PackedTree, descend_packed, pack
+from fastml._kernels.tree.packed cimport BLOCK_ROWS, ROWS_ABREAST, ROWS_AHEAD, PackedTree, descend_packed, pack
 from fastml._kernels.tree.sparse_row cimport SLOTS_PER_ENTRY, Slot, SparseRow, empty_slots, fill_slots, sparse_value
 from fastml._kernels.tree.stored cimport (
     NOWHERE,
@@ -48,7 +48,7 @@ cdef enum:
     NODES_PER_PACKED_ROW = 40  # packing this many nodes costs about what it saves a row
     ROWS_PER_NODE = 3  # in a chunk, so that packing is a small part of the work
     FEWEST_CHUNK_ROWS = 1024
-    CHUNK_BYTES = 1 << 22  # of X, which stay in the last cache from one tree to the next
+    CHUNK_BYTES = 1 << 23  # of X, which stay in the last cache from one tree to the next
     WIDEST_PREFETCHED_ROW = 512  # bytes; of a wider row, a walk reads too little to fetch it all
     ROUNDS_BETWEEN_POLLS = 1 << 12
 
@@ -268,11 +268,12 @@ cdef class Descent(Job):
 
     cdef int make_room_to_pack(self) except -1:
         cdef Py_ssize_t worker, n_nodes = self.forest.most_nodes
-        self.n_starts = self.rows_per_chunk + BLOCK_ROWS + ROWS_ABREAST
+        self.n_starts = self.rows_per_chunk + ROWS_AHEAD + ROWS_ABREAST
         self.starts = <const char**>self.allocate(self.n_threads * self.n_starts, sizeof(char*))
         self.packed = <PackedTree*>self.allocate(self.n_threads, sizeof(PackedTree))
         for worker in range(self.n_threads):
-            self.packed[worker].nodes = <PackedNode*>self.allocate(n_nodes, sizeof(PackedNode))
+            self.packed[worker].links = <uint64_t*>self.new_int64s(n_nodes)
+            self.packed[worker].thresholds = self.new_doubles(n_nodes)
             self.packed[worker].origin = <uint32_t*>self.new_int32s(n_nodes)
             self.packed[worker].place = <uint32_t*>self.new_int32s(n_nodes)
         return 0
