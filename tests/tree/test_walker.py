@@ -81,6 +81,19 @@ def test_missing_values_and_categories(rng):
     assert_array_equal(Walker(trees).add_values(queries[:3], np.zeros((3, 2))), sums_of(trees, expected[:3]))
 
 
+@pytest.mark.parametrize("spacing", [1, 190, 10**5, 10**10])
+def test_categories_near_together_or_far_apart(rng, spacing):
+    X = np.c_[np.arange(200) % 40, rng.normal(size=200)]
+    trees = grow(X, rng.normal(size=200), 3, categorical_features=[0])
+    for tree in trees:
+        tree.category_codes *= spacing
+    odd = [np.nan, -0.0, -1, 0.5, 1 + 1e-15, -1e-300, 2.0**32, 2.0**52, -(2.0**53), 1e300]
+    queries = np.c_[rng.choice(np.r_[odd, np.arange(42) * spacing], 300), rng.normal(size=300)]
+    assert_array_equal(Walker(trees).apply(queries), leaves_of(trees, queries))
+    trees[0].category_codes[:] = rng.permutation(trees[0].category_codes)  # out of order, they still mean one thing
+    assert trees[0].apply(queries).tolist() == [trees[0].apply([row]).item() for row in queries]
+
+
 def test_sums_have_the_same_bits_in_any_batch_and_on_any_threads(rng):
     X = rng.normal(size=(20_000, 5))
     trees = grow(X[:400], rng.integers(3, size=400), 70, DecisionTreeClassifier, min_samples_leaf=7)

@@ -49,12 +49,12 @@ cdef inline int32_t child_of(const Layout* layout, const char* node, Py_ssize_t 
     return (<const int32_t*>(node + layout.children[side]))[0]
 
 
-cdef inline double rounding_error(const FeatureValue* X, const FeatureValue* value, const double* lost) noexcept nogil:
-    """What a value in X loses in becoming a double. Without its low 11 bits, a 64-bit integer is exactly one."""
+cdef inline double rounding_error(FeatureValue value, const double* lost, size_t place) noexcept nogil:
+    """What X[place] loses in becoming a double. Without its low 11 bits, a 64-bit integer is exactly one."""
     if FeatureValue is int64_t or FeatureValue is uint64_t:
-        return (<double>(value[0] - (value[0] & 2047)) - <double>value[0]) + <double>(value[0] & 2047)
+        return (<double>(value - (value & 2047)) - <double>value) + <double>(value & 2047)
     else:
-        return lost[value - X] if lost else 0
+        return lost[place] if lost else 0
 
 
 cdef inline int side_of(const TreeArrays* tree, size_t node, double value, double error) noexcept nogil:

@@ -14,7 +14,7 @@ from fastml._kernels.base.pool cimport Job, Task
 from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div, highest_bit, inlined, lowest_bit, prefetch
 from fastml._kernels.tree.feature_types cimport FeatureType, FeatureValue, feature_type
 from fastml._kernels.tree.node cimport LEAF
-from fastml._kernels.tree.packed cimport BLOCK_ROWS, ROWS_ABREAST, ROWS_AHEAD, PackedTree, descend_packed, pack
+from fastml._kernels.tree.packed cimport BLOCK_ROWS, ROWS_ABREAST, ROWS_AHEAD, Listing, PackedTree, descend_packed, pack
 from fastml._kernels.tree.sparse_row cimport SLOTS_PER_ENTRY, Slot, SparseRow, empty_slots, fill_slots, sparse_value
 from fastml._kernels.tree.stored cimport (
     NOWHERE,
@@ -47,6 +47,7 @@ cdef enum:
     TILE_WALKS = 2048
     NODES_PER_PACKED_ROW = 40  # packing this many nodes costs about what it saves a row
     ROWS_PER_NODE = 3  # in a chunk, so that packing is a small part of the work
+    LISTING_BYTES = 256  # of room for categories' bits, for each node
     FEWEST_CHUNK_ROWS = 1024
     CHUNK_BYTES = 1 << 23  # of X, which stay in the last cache from one tree to the next
     WIDEST_PREFETCHED_ROW = 512  # bytes; of a wider row, a walk reads too little to fetch it all
@@ -162,6 +163,7 @@ cdef class StoredForest(Arena):
     cdef TreeArrays* arrays
     cdef readonly Py_ssize_t n_trees, n_features, width
     cdef Py_ssize_t n_nodes, most_nodes  # in all, and in a tree
+    cdef Py_ssize_t most_codes  # in a tree
     cdef tuple owners
 
     def __init__(self, trees):
@@ -183,6 +185,7 @@ cdef class StoredForest(Arena):
                 raise ValueError(f"Tree {t} is stored in another way than the trees before it.")
             self.n_nodes += tree.arrays.n_nodes
             self.most_nodes = max(self.most_nodes, <Py_ssize_t>tree.arrays.n_nodes)
+            self.most_codes = max(self.most_codes, <Py_ssize_t>tree.arrays.n_codes)
 
 
 @cython.final
@@ -249,7 +252,8 @@ cdef class Descent(Job):
         cdef Py_ssize_t mean_nodes = ceil_div(forest.n_nodes, forest.n_trees), row_bytes = X.d * X.item_bytes
         self.row_bytes = 0 if X.indptr else row_bytes
         self.plan(2.0 * (1 + highest_bit(mean_nodes)) * n_rows * forest.n_trees)
-        cdef Py_ssize_t most_rows = max(min(ROWS_PER_NODE * mean_nodes, CHUNK_BYTES // row_bytes), FEWEST_CHUNK_ROWS)
+        cdef Py_ssize_t packed_size = forest.most_nodes + forest.most_codes
+        cdef Py_ssize_t most_rows = max(min(ROWS_PER_NODE * packed_size, CHUNK_BYTES // row_bytes), FEWEST_CHUNK_ROWS)
         self.rows_per_chunk = ceil_div(n_rows, self.n_threads * ceil_div(n_rows, self.n_threads * most_rows))
         if row_bytes <= WIDEST_PREFETCHED_ROW:
             self.n_lines = ceil_div(row_bytes, CACHE_LINE)
@@ -257,7 +261,7 @@ cdef class Descent(Job):
         if X.indptr:
             self.n_slots = 2 << highest_bit(min(X.d, SLOTS_PER_ENTRY * (X.indptr[X.n] // X.n + 1)))
             self.slots = <Slot*>self.allocate_zeros(self.n_threads * self.n_slots, sizeof(Slot))
-        elif self.rows_per_chunk >= max(forest.most_nodes // NODES_PER_PACKED_ROW, 4 * ROWS_ABREAST):
+        elif self.rows_per_chunk >= max(packed_size // NODES_PER_PACKED_ROW, 4 * ROWS_ABREAST):
             self.make_room_to_pack()
             task = <Task>Descent.walk_packed
         with nogil:
@@ -268,6 +272,7 @@ cdef class Descent(Job):
 
     cdef int make_room_to_pack(self) except -1:
         cdef Py_ssize_t worker, n_nodes = self.forest.most_nodes
+        cdef Py_ssize_t n_bytes = min(LISTING_BYTES * n_nodes + 8 * self.forest.most_codes, 1 << 28)
         self.n_starts = self.rows_per_chunk + ROWS_AHEAD + ROWS_ABREAST
         self.starts = <const char**>self.allocate(self.n_threads * self.n_starts, sizeof(char*))
         self.packed = <PackedTree*>self.allocate(self.n_threads, sizeof(PackedTree))
@@ -276,6 +281,10 @@ cdef class Descent(Job):
             self.packed[worker].thresholds = self.new_doubles(n_nodes)
             self.packed[worker].origin = <uint32_t*>self.new_int32s(n_nodes)
             self.packed[worker].place = <uint32_t*>self.new_int32s(n_nodes)
+            if self.forest.most_codes:
+                self.packed[worker].listings = <Listing*>self.allocate(n_nodes, sizeof(Listing))
+                self.packed[worker].bits = self.new_bytes(n_bytes)
+                self.packed[worker].most_bits = 8 * n_bytes
         return 0
 
     cdef inline Py_ssize_t row_at(self, Py_ssize_t position) noexcept nogil:
@@ -442,6 +451,7 @@ cdef inline bint step_lanes(
     Each child must come after its parent, so no walk can loop.
     """
     cdef const char* node
+    cdef const Source* row
     cdef size_t feature, child, n_features = job.X.d
     cdef Py_ssize_t side
     cdef double value, threshold, error = 0
@@ -456,12 +466,13 @@ cdef inline bint step_lanes(
         if Source is SparseRow:
             value = sparse_value(X, feature)
         else:
-            value = (<const Source*>lane.row)[feature]
+            row = <const Source*>lane.row
+            value = row[feature]
         threshold = threshold_of(layout, node)
         side = isgreater(value, threshold)
         if expect(not islessgreater(value, threshold), False):
             if Source is not SparseRow:
-                error = rounding_error(X, <const Source*>lane.row + feature, job.X.lost)
+                error = rounding_error(row[feature], job.X.lost, row - X + feature)
             side = side_of(lane.tree, (node - lane.tree.nodes) // layout.size, value, error)
             if side == NOWHERE:
                 return False
