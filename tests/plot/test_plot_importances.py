@@ -4,8 +4,8 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
-from sklearn.ensemble import RandomForestRegressor
 
+from fastml.ensemble import RandomForestRegressor
 from fastml.plot import feature_importances
 from fastml.tree import DecisionTreeRegressor
 

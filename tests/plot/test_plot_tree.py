@@ -7,8 +7,9 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from sklearn.datasets import load_iris
 
+from fastml.ensemble import RandomForestClassifier
 from fastml.plot._tree import plot_tree
-from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor, export_text
 
 IRIS = load_iris(return_X_y=True)
 
@@ -64,3 +65,12 @@ def test_what_cannot_be_drawn_is_refused(ax, rng):
         plot_tree(model, ax=ax, feature_names=["a", "b"])
     with pytest.raises(ValueError, match="not fitted"):
         plot_tree(DecisionTreeRegressor(), ax=ax)
+
+
+def test_a_forests_tree_has_the_forests_names(ax):
+    X = pd.DataFrame({"colour": ["red", "blue"] * 20})
+    member = RandomForestClassifier(2, random_state=0).fit(X, ["stop", "go"] * 20).estimators_[1]
+    texts = [box.get_text() for box in plot_tree(member, ax=ax)]
+    assert texts[0].startswith(("colour in {", "colour not in {"))
+    assert sorted(text.splitlines()[-1] for text in texts[1:]) == ["class = go", "class = stop"]
+    assert "class: stop" in export_text(member)
