@@ -195,7 +195,7 @@ def _read_groups(data: Any, n: int, exactly_one: bool) -> Groups:
         labels, numbers = distinct(data)
     except TypeError as error:
         raise TypeError(f"groups must hold labels, such as numbers or strings: {error}.") from None
-    missing = np.array([_is_missing(label) for label in labels], bool)[numbers]
+    missing = np.array([type(label) not in (int, str) and _is_missing(label) for label in labels], bool)[numbers]
     if missing.any():
         raise ValueError(
             f"groups has no label at {first_place(missing)}. Give an item that is in no group a label of its own."

@@ -152,6 +152,7 @@ class _Part:
         self.best = best
         self.exact = choices
         self.narrow: Rounded = rounded(choices)
+        self.first_bound = math.inf  # that of the relaxation, once it is solved
         self.tolerance = 0
         if best.values_are_floats:  # a last bit of the total for each term of it, and the margin of the bounds
             n_bits = len(choices.starts) + 64 * (len(choices.weights) + 4)
