@@ -45,6 +45,8 @@ from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.sparse import csr_array, csr_matrix
+from sklearn import get_config
 from sklearn.utils.validation import validate_data
 
 from fastml._core.data.frames import is_frame
@@ -52,6 +54,7 @@ from fastml._core.data.sparse import is_sparse
 from fastml._core.runtime.threads import jobs
 from fastml._kernels.base.pool import thread_count
 from fastml.backend import _twins
+from fastml.backend._callers import caller_in
 from fastml.backend._dispatch import Unsupported
 from fastml.backend._guards import (
     is_set,
@@ -61,7 +64,6 @@ from fastml.backend._guards import (
     rewound_on_failure,
 )
 from fastml.backend._ledger import NOTE, ledger
-from fastml.backend._manners import caller_in, with_sparse_interface
 
 __all__ = ["OMIT", "Adapter", "State", "Unsupported", "fitted_attributes", "one_of"]
 
@@ -263,6 +265,14 @@ def _present(state: State) -> State:
 
 def _for_sklearn(state: State) -> State:
     return {name: with_sparse_interface(value) for name, value in _present(state).items()}
+
+
+def with_sparse_interface(value: Any) -> Any:
+    """A CSR result as a matrix or an array, as scikit-learn's `sparse_interface` says. Anything else is unchanged."""
+    if not is_sparse(value) or value.format != "csr":
+        return value
+    kind = csr_array if get_config().get("sparse_interface") == "sparray" else csr_matrix
+    return value if isinstance(value, kind) else kind(value)
 
 
 def _threads_for(n_jobs: Any) -> AbstractContextManager[None]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from fastml.backend._callers import call_as_the_program
 from fastml.backend._crew import crew
 from fastml.backend._ledger import FASTML, FAULT, REFUSED, Stopwatch, first_sentence
 from fastml.backend._patches import patches
@@ -77,7 +78,7 @@ def dispatch(name: str, fast: Callable[..., Any], original: Callable[..., Any], 
             fault = None if is_refusal(error) else f"{type(error).__name__} in {_origin(error)}: {watch.reason}"
         before, _thread.falling_back = _thread.falling_back, True
         try:
-            result = original(*args, **kwargs)
+            result = call_as_the_program(original, args, kwargs)
         finally:
             _thread.falling_back = before
         if fault:

@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from fastml.backend._callers import Caller, caller_in
 from fastml.backend._catalogue import targets
 from fastml.backend._dispatch import Unsupported
 from fastml.backend._guards import require_default_sklearn, require_plain, rewound_on_failure
-from fastml.backend._manners import Caller, caller_in
 
 Function = Callable[..., Any]
 

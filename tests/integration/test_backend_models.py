@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.cluster.hierarchy import ClusterWarning, linkage
 from sklearn import cluster, decomposition, linear_model, neighbors, neural_network, svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -205,6 +206,21 @@ def test_warnings_come_from_the_originals_module(model, points):
             model.fit(points, y)
     assert "original" not in backend.report()
     assert given[0].filename == sys.modules[type(model).__module__].__file__
+
+
+def test_an_original_that_runs_instead_warns_and_raises_as_it_would():
+    def program():
+        with pytest.warns(ClusterWarning) as given:
+            linkage(1 - np.eye(3))
+        with pytest.raises(ValueError, match="Invalid method") as raised:
+            linkage(X, "unknown")
+        own_lines = [entry.lineno for entry in raised.traceback if str(entry.path) == __file__]
+        return given[0].filename, given[0].lineno, own_lines
+
+    expected = program()
+    with backend.enabled():
+        assert program() == expected
+    assert backend.report().count("original:") == 2
 
 
 @pytest.mark.parametrize("interface", ["spmatrix", "sparray"])
