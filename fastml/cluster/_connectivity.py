@@ -98,7 +98,7 @@ def linkage_along(points: Array, connectivity: Any, method: str, metric: Any) ->
         return linkage_matrix(constrained_ward(rows.array, pairs), False, True, unit), n_components
     lengths = as_stored(distances.of_pairs(pairs), "from the metric")[0]
     if method == "single":
-        order = lengths.argsort(kind="stable")
+        order = _stable_order(lengths)
         merges = spanning_forest(n, pairs[order])[0]
         merges[:, 2] = lengths[order[merges[:, 2].astype(np.intp)]]
     else:
@@ -134,6 +134,13 @@ def _edges(connectivity: Any, n: int) -> Array:
     codes.sort()
     codes = codes[np.diff(codes, prepend=-1) > 0]
     return np.column_stack([codes >> 32, codes & 0xFFFFFFFF])
+
+
+def _stable_order(lengths: Array) -> Array:
+    """By two of NumPy's vectorised sorts. Its stable one is several times slower, and deaf to Ctrl-C meanwhile."""
+    order = lengths.argsort()
+    ranks = np.cumsum(np.diff(lengths[order], prepend=-np.inf) > 0)
+    return np.sort(ranks << 32 | order) & 0xFFFFFFFF
 
 
 def _bridges(lowest: Array, distances: Distances) -> list[Array]:

@@ -121,6 +121,11 @@ def test_scales_and_long_integers(method):
     assert_allclose(fit(X.astype(np.int64) + 2**60, graph, method).distances_, expected)
 
 
+def test_equal_edges_merge_in_the_order_of_their_points():
+    model = fit(np.arange(300)[:, None], np.eye(300, k=1), "single")
+    assert_array_equal(model.children_[1:, 0], np.arange(2, 300))
+
+
 def test_only_nonzero_entries_are_edges():
     X = column(0, 5, 1)
     stored = sparse.csr_array(([1, -1, 0, 2, 7], ([0, 1, 0, 2, 2], [1, 0, 2, 1, 2])))
