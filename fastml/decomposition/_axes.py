@@ -13,7 +13,7 @@ from fastml._core.linalg.factor import are_null, factorise
 from fastml._core.linalg.samples import Samples, SparseDeviations
 from fastml._core.linalg.scatter import measure_scatter, row_products
 from fastml._core.runtime.limits import memory_size, require_memory
-from fastml._kernels.linalg.csr_algebra import sparse_gram
+from fastml._kernels.linalg.csr_algebra import PanelRoom, sparse_gram
 from fastml.decomposition._iterated import DenseDeviations, iterate
 from fastml.decomposition._lanczos import top_eigenvectors
 from fastml.decomposition._plan import GRAM_BYTES_PER_ENTRY, effort_on_data, effort_on_gram, plan_pca, worth_iterating
@@ -70,7 +70,7 @@ def _iterated(samples: Samples, k: int) -> Axes | None:
     gram_fits = GRAM_BYTES_PER_ENTRY * size * size <= memory_size()
     effort = effort_on_data(size, len(X.data) if isinstance(X, Csr) else None, X.dtype == np.float32, gram_fits)
     samples = samples.in_safe_units(alike=True)
-    Z = (SparseDeviations if isinstance(X, Csr) else DenseDeviations)(samples)
+    Z = SparseDeviations(samples, PanelRoom()) if isinstance(X, Csr) else DenseDeviations(samples)
     axes, squares, rest, converged = iterate(Z, len(X), _greatest_rank(samples), k, effort)
     if not converged:
         if gram_fits:

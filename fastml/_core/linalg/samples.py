@@ -55,7 +55,7 @@ def affine(X: Matrix, origin: Array, matrix: Array, offset: Array, dtype: type, 
             filled = np.where(2 * np.bincount(X.indices, minlength=X.shape[1]) > n, origin, 0)
             X = _subtract(X, filled)
             rest = origin - filled
-        return np.add(csr_algebra.multiply(X, np.ascontiguousarray(matrix)), offset - rest @ matrix, out=out)
+        return np.add(csr_algebra.multiply(X, matrix), offset - rest @ matrix, out=out)
     if not project(X, origin, matrix, offset, out, float32):
         require_finite(X, "X")
         if float32:
@@ -183,7 +183,9 @@ class SparseDeviations:
     most. In the others the mean is below the standard deviation, so subtracting it afterwards cancels nothing.
     """
 
-    def __init__(self, samples: Samples) -> None:
+    def __init__(self, samples: Samples, room: csr_algebra.PanelRoom | None = None) -> None:
+        """A `room` speeds up a long run of products on one thread."""
+        self._room = room
         X, weights, total = samples.X, samples.weights, samples.total
         assert isinstance(X, Csr)
         n, d = X.shape
@@ -214,14 +216,14 @@ class SparseDeviations:
 
     def times(self, V: Array) -> Array:
         """Z V."""
-        product = csr_algebra.multiply(self.rows, V)
+        product = csr_algebra.multiply(self.rows, V, self._room)
         if self.centred:
             product -= self.roots * np.einsum("i,ij->j", self.offset, V)
         return product
 
     def transposed_times(self, U: Array) -> Array:
         """Z'U."""
-        product = csr_algebra.multiply(self.columns, U)
+        product = csr_algebra.multiply(self.columns, U, self._room)
         if self.centred:
             product -= self.offset[:, None] * np.einsum("i,ij->j", self.roots[:, 0], U)
         return product

@@ -5,6 +5,7 @@ import numpy as np
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
+from fastml._kernels.base.arena cimport Arena
 from fastml._kernels.base.pool cimport Job, Task
 from fastml._kernels.base.reductions cimport dot
 from fastml._kernels.base.scalar cimport ceil_div, inlined, prefetch
@@ -17,6 +18,7 @@ cdef enum:
     PANEL_VECTORS = PANEL // LANES
     PACKED_AT_ONCE = 1024  # rows
     AHEAD = 256  # entries between asking for a cache line and reading it
+    ROWS_AHEAD = 64  # likewise for the rows of a panel
     CHAINS = 4  # running sums for one row, which hide each other's latency
     LONG_ROW = 12  # entries; in a shorter row, a second loop costs more than the chains save
     CACHED_NUMBERS = 65_536  # of a dense factor, in the panels that a row meets at once
@@ -97,6 +99,9 @@ cdef inline inlined times_vectors(CsrView X, Py_ssize_t i, const double* panel, 
             sums[chain][v] = splat(0)
     while end - X.indptr[i] >= LONG_ROW and e + CHAINS <= end:
         prefetch_entries(X, e)
+        if e + CHAINS + ROWS_AHEAD <= X.n_stored:
+            for chain in range(CHAINS):
+                prefetch(panel + PANEL * <Py_ssize_t>X.indices[e + chain + ROWS_AHEAD])
         for chain in range(CHAINS):
             add_scaled_row(X, e + chain, panel, sums[chain])
         e += CHAINS
@@ -186,8 +191,21 @@ cdef class CsrProduct(Job):
                     out[right.indices[f]] += value * right.data[f]
 
 
-def multiply(X, dense):
-    """X (n, d) times a dense float64 matrix (d, k)."""
+cdef class PanelRoom(Arena):
+    """Room that one product after another can pack its dense factor in. Fresh pages cost as much as the product."""
+
+    cdef double* numbers
+    cdef Py_ssize_t size
+
+    cdef double* at_least(self, Py_ssize_t size) except NULL:
+        if size > self.size:
+            self.numbers = self.new_doubles(size)
+            self.size = size
+        return self.numbers
+
+
+def multiply(X, dense, PanelRoom room=None):
+    """X (n, d) times a dense float64 matrix (d, k). A `room` can serve only one thread's calls."""
     cdef CsrProduct job = CsrProduct()
     cdef Py_ssize_t k = dense.shape[1]
     job.left = view_of(X)
@@ -200,7 +218,7 @@ def multiply(X, dense):
             job.run(<Task>CsrProduct.times_few, job.n_chunks)
         return result
     cdef Py_ssize_t at_once = PANEL * min(ceil_div(k, PANEL), max(1, CACHED_NUMBERS // (PANEL * job.left.d)))
-    job.panels = job.new_doubles(job.left.d * at_once)
+    job.panels = job.new_doubles(job.left.d * at_once) if room is None else room.at_least(job.left.d * at_once)
     with nogil:
         while job.first_column < k:
             job.n_columns = min(at_once, k - job.first_column)
