@@ -155,6 +155,8 @@ class Problem:
             spreads = np.einsum("c,c...->...", weights, spreads)
             if not self._matrices:
                 if (pooled := self._total_less_between(moments, weights, spreads)) is None:
+                    what = f"Tying the covariances of {self.k:,} components so far apart"
+                    require_memory(32.0 * means.size * means.shape[1], what, "Use fewer components or features.")
                     self._matrices = True
                     return self._maximise(source, means)
                 spreads = pooled
