@@ -33,14 +33,14 @@ SVD_RUNS: dict[str, Callable[[Any], Array]] = {
 
 
 def image() -> tuple[Array, Any]:
-    """The pixels of 256 x 256 noisy waves in three colours, and their grid."""
-    across, down = np.indices((256, 256)).reshape(2, -1, 1)
-    pixels = np.sin(across / [9, 17, 31]) * np.cos(down / [23, 11, 37]) + 0.1 * normal(256 * 256, 3)
-    return pixels, use("sklearn.feature_extraction.image.grid_to_graph")(256, 256)
+    """The pixels of 160 x 160 noisy waves in three colours, and their grid."""
+    across, down = np.indices((160, 160)).reshape(2, -1, 1)
+    pixels = np.sin(across / [9, 17, 31]) * np.cos(down / [23, 11, 37]) + 0.1 * normal(160 * 160, 3)
+    return pixels, use("sklearn.feature_extraction.image.grid_to_graph")(160, 160)
 
 
 def neighbours() -> tuple[Array, Any]:
-    X = normal(10_000, 8)
+    X = normal(5000, 8)
     return X, use("sklearn.neighbors.kneighbors_graph")(X, 10)
 
 
@@ -55,7 +55,7 @@ def graph_job(method: str, name: str, make: Callable[[], tuple[Array, Any]]) -> 
     return Job(f"linkage {method}, along {name}", 3, make, {name: by(name) for name in ("fastml", "sklearn")}, spaced)
 
 
-GRAPHS = {"an image of 256 x 256": image, "10 neighbours of 10,000 x 8": neighbours}
+GRAPHS = {"an image of 160 x 160": image, "10 neighbours of 5,000 x 8": neighbours}
 
 JOBS = [
     *(mixture_job("full", 16, 20, 25, start) for start in ("kmeans", "random_from_data")),
