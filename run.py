@@ -26,11 +26,15 @@ COMMANDS = {
 
 def install(name: str, sources: list[Path], *arguments: str) -> None:
     """Run pip, unless it has already run for these very sources."""
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources) + str(arguments).encode()).hexdigest()
+    isa = os.environ.get("FASTML_ISA") or "native"  # this build stays here, so one instruction set is enough
+    digest = hashlib.sha256(
+        b"".join(path.read_bytes() for path in sources) + str((isa, arguments)).encode()
+    ).hexdigest()
     stamp = ENVIRONMENT / f"{name}.stamp"
     if not stamp.exists() or stamp.read_text() != digest:
         print(f"Installing {name}...", flush=True)
-        subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", *arguments], check=True)
+        command = [PYTHON, "-m", "pip", "install", "--quiet", *arguments]
+        subprocess.run(command, env={"FASTML_BUILD_ISA": isa} | os.environ, check=True)
         stamp.write_text(digest)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
+from numpy._core._multiarray_umath import __cpu_features__
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
@@ -23,12 +24,23 @@ CHECKED = os.environ.get("FASTML_BOUNDS_CHECKS") == "1"
 
 FLAGS = ["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-Wno-unused-function"]
 FLAGS += ["-fno-strict-aliasing", "-fwrapv"]  # vectors are read as other types, and their integer lanes wrap
+
+
+def cpu_has(flag):
+    """Whether this CPU has the instructions that a compiler flag allows. An older NumPy does not list BMI."""
+    name = flag.removeprefix("-m").upper()
+    return __cpu_features__.get("FMA3" if name == "FMA" else name, True)
+
+
 INSTRUCTION_SETS = {"baseline": []}
 if platform.machine().lower() in ("x86_64", "amd64"):
     AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2", "-mpopcnt"]
     AVX512 = [*AVX2, *(f"-mavx512{part}" for part in ("f", "bw", "dq", "vl", "vnni"))]
     INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX512}
-if only := os.environ.get("FASTML_BUILD_ISA"):  # a quicker build, to be run with FASTML_ISA set alike
+if only := os.environ.get("FASTML_BUILD_ISA"):  # a quicker build, to be run with FASTML_ISA set alike, or on this CPU
+    if only == "native":
+        usable = [isa for isa, flags in INSTRUCTION_SETS.items() if all(map(cpu_has, flags))]
+        only = usable[-1]
     INSTRUCTION_SETS = {only: INSTRUCTION_SETS[only]}
 
 

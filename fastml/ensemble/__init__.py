@@ -1,5 +1,6 @@
 """Forests and gradient boosting, with the names and signatures of `sklearn.ensemble`."""
 
+from fastml.ensemble._boosting import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from fastml.ensemble._forest_models import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -7,4 +8,11 @@ from fastml.ensemble._forest_models import (
     RandomForestRegressor,
 )
 
-__all__ = ["ExtraTreesClassifier", "ExtraTreesRegressor", "RandomForestClassifier", "RandomForestRegressor"]
+__all__ = [
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
+    "HistGradientBoostingClassifier",
+    "HistGradientBoostingRegressor",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+]

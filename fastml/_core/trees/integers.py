@@ -55,15 +55,6 @@ def long_integers(matrix: Array) -> LargeIntegers:
     }
 
 
-def ranked(matrix: Array, pairs: LargeIntegers) -> Array:
-    """The matrix with ranks in these columns. NaN stays."""
-    if pairs:
-        matrix = matrix.copy()
-    for feature, values in pairs.items():
-        matrix[:, feature] = np.where(np.isnan(values), math.nan, np.unique(values, return_inverse=True)[1])
-    return matrix
-
-
 def widest_remainders(thresholds: Array) -> Array:
     """How far above each threshold an integer can lie and still round to it. A tie rounds to the even float."""
     large = np.isfinite(thresholds) & (np.abs(thresholds) >= 2**53)
