@@ -9,6 +9,8 @@ _NAMES = (
     "neighbors",
     "hierarchy",
     "cluster",
+    "density",
+    "manifold",
     "knapsack",
     "text",
     "linear",
@@ -17,6 +19,7 @@ _NAMES = (
     "lasso",
     "linear_svm",
     "tree",
+    "forest",
     "svm",
     "learning",
 )

@@ -198,6 +198,9 @@ CASES = [
     estimator("neighbors.KNeighborsClassifier", search, classes=True, power=2),
     estimator("neighbors.KNeighborsRegressor", search, power=2, weights="distance"),
     estimator("cluster.AgglomerativeClustering", all_pairs(10, 4), "", power=2),
+    estimator("cluster.DBSCAN", all_pairs(2, 20), "", power=2),
+    estimator("cluster.HDBSCAN", all_pairs(5, 2), "", power=2),
+    Case("dbscan", lambda f, X, y: f("cluster.dbscan")(X), all_pairs(2, 20), power=2),
     estimator("cluster.KMeans", lambda n, d: n * (600 + 40 * d), n_clusters=8, max_iter=30, random_state=0),
     estimator("cluster.MiniBatchKMeans", lambda n, d: n * (600 + 40 * d), n_clusters=8, random_state=0),
     Case(
@@ -219,9 +222,14 @@ CASES = [
     sparse(estimator("neighbors.KNeighborsClassifier", lambda n, d: 10 * search(n, max(d, 4)), classes=True, power=2)),
     estimator("decomposition.PCA", products, "transform", n_components=1),
     estimator("decomposition.PCA", lambda n, d: 8 * products(n, d), "transform"),
+    estimator("manifold.TSNE", lambda n, d: 5e6 * n + search(n, d), "", power=2, perplexity=5, init="random"),
     estimator("preprocessing.StandardScaler", lambda n, d: 15 * n * d, "transform"),
     estimator("tree.DecisionTreeClassifier", sorting, classes=True),
     estimator("tree.DecisionTreeRegressor", sorting),
+    *(
+        estimator(f"ensemble.{name}", lambda n, d: 5 * sorting(n, d), classes="Class" in name, n_estimators=10)
+        for name in ("RandomForestClassifier", "RandomForestRegressor", "ExtraTreesClassifier", "ExtraTreesRegressor")
+    ),
     estimator("svm.SVC", all_pairs(50, 1), classes=True, power=2),
     estimator("svm.SVR", all_pairs(50, 1), power=2),
     *(

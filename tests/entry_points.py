@@ -12,8 +12,10 @@ from fastml import (
     cluster,
     decomposition,
     distance,
+    ensemble,
     hierarchy,
     linear_model,
+    manifold,
     metrics,
     neighbors,
     neural_network,
@@ -40,6 +42,7 @@ class Entry(NamedTuple):
 MISSING = ("NaN", "None", "pandas NA", "polars null")
 ANY_FLOAT = (*MISSING, "infinity", "empty")  # as in SciPy, they carry through
 TABLE = (*MISSING, "masked", "text", "dates")
+SET_ASIDE = (*MISSING, "infinity", "sparse NaN")  # such a row gets a label of its own
 
 
 def labels(X):
@@ -90,9 +93,11 @@ def heights(Z):
 
 SEEDED = {"n_clusters": 3, "random_state": 0}
 SHALLOW = {"max_depth": 3, "random_state": 0}
+FOREST = {"n_estimators": 3, **SHALLOW}
 NETWORK = {"hidden_layer_sizes": (4,), "max_iter": 2, "random_state": 0}
 SPARSE_FIT = {"alpha": 0.01, "tol": 1e-12}
 SHORT_PATH = {"alphas": 4, "tol": 1e-12}
+CALM = {"perplexity": 3, "max_iter": 250, "early_exaggeration": 1, "learning_rate": 1e-3}  # so rounding cannot grow
 PAIRED = [name for name in pairwise.__all__ if name.startswith("paired")]
 LINKAGES = ("single", "complete", "average", "weighted", "ward", "centroid", "median")
 
@@ -127,6 +132,9 @@ LISTED = [
     Entry(hierarchy.linkage, called("median_pairwise", "euclidean", True, then=heights), 1, True),
     Entry(hierarchy.fclusterdata, called(3, "maxclust", method="ward"), 0, True),
     Entry(cluster.AgglomerativeClustering, Fitted("labels_"), 0, True),
+    Entry(cluster.DBSCAN, lambda kind, X: kind(3.0, min_samples=3).fit(X).labels_, None, True, sparse=True),
+    Entry(cluster.dbscan, called(3.0, min_samples=3, then=lambda found: found[1]), None, True, sparse=True),
+    Entry(cluster.HDBSCAN, Fitted("probabilities_", min_cluster_size=2), 0, True, SET_ASIDE, True),
     Entry(cluster.KMeans, Fitted("transform", **SEEDED), 1, True, sparse=True),
     Entry(cluster.MiniBatchKMeans, Fitted("transform", max_iter=3, **SEEDED), 1, True, sparse=True),
     Entry(cluster.kmeans_plusplus, called(then=lambda found: found[1], **SEEDED), 0, True, sparse=True),
@@ -134,6 +142,7 @@ LISTED = [
     Entry(preprocessing.StandardScaler, Fitted("transform"), 0, True, MISSING),
     Entry(preprocessing.TableEncoder, Fitted("transform"), 0, True, TABLE),
     Entry(decomposition.PCA, Fitted("transform", n_components=2), 1, True, sparse=True),
+    Entry(manifold.TSNE, lambda kind, X: kind(**CALM).fit_transform(X), 0, True, sparse=True),
     Entry(linear_model.LinearRegression, Fitted("predict", targets), 0, True, sparse=True),
     Entry(linear_model.Ridge, Fitted("predict", targets), None, True, sparse=True),
     Entry(linear_model.GradientDescentRegressor, Fitted("predict", targets), 0, True),
@@ -148,8 +157,12 @@ LISTED = [
     Entry(linear_model.LogisticRegressionCV, Fitted("predict_proba", Cs=2, cv=2, tol=1e-8), None, True, sparse=True),
     Entry(svm.LinearSVC, Fitted("decision_function", tol=1e-8), sparse=True),
     Entry(svm.LinearSVR, Fitted("predict", targets, tol=1e-8), sparse=True),
-    Entry(tree.DecisionTreeClassifier, Fitted("apply", **SHALLOW), 0, True, MISSING),
-    Entry(tree.DecisionTreeRegressor, Fitted("predict", targets, **SHALLOW), 0, True, MISSING),
+    Entry(tree.DecisionTreeClassifier, Fitted("apply", **SHALLOW), 0, True, MISSING, True),
+    Entry(tree.DecisionTreeRegressor, Fitted("predict", targets, **SHALLOW), 0, True, MISSING, True),
+    Entry(ensemble.RandomForestClassifier, Fitted("predict_proba", **FOREST), 0, True, MISSING, True),
+    Entry(ensemble.RandomForestRegressor, Fitted("predict", targets, **FOREST), 0, True, MISSING, True),
+    Entry(ensemble.ExtraTreesClassifier, Fitted("predict_proba", **FOREST), 0, True, MISSING, True),
+    Entry(ensemble.ExtraTreesRegressor, Fitted("predict", targets, **FOREST), 0, True, MISSING, True),
     Entry(svm.SVC, Fitted("decision_function", tol=1e-8), 0, True, sparse=True),
     Entry(svm.SVR, Fitted("predict", targets, tol=1e-8), 0, True, sparse=True),
     Entry(neural_network.MLPClassifier, Fitted("predict_proba", **NETWORK), sparse=True),
@@ -183,4 +196,4 @@ OTHER_INPUT = [
     *("export_text", "haversine_distances", "is_isomorphic", "is_valid_im", "set_link_color_palette"),
 ]
 TOPICS = [cluster, decomposition, distance, hierarchy, linear_model, metrics, neighbors, neural_network, pairwise]
-TOPICS += [preprocessing, svm, tree]
+TOPICS += [manifold, preprocessing, svm, tree]

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -18,7 +18,7 @@ from fastml._core.trees.features import Encoded
 from fastml._core.trees.growth import TreeGrowth, TreeTrainingSet, scaled_weights
 from fastml._core.trees.model import ClassificationTrees, RegressionTrees, TreeModel, importances, weigh_classes
 from fastml._core.trees.structure import Tree
-from fastml._core.trees.walker import Walker, as_samples
+from fastml._core.trees.walker import Walkable, Walker, as_samples
 from fastml._kernels.tree.bootstrap import Bootstrap
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
@@ -78,7 +78,10 @@ class Forest(TreeModel):
             walker = Walker(tree.tree_ for tree in trees)
             fitted |= {"estimator_": self._template(), "estimators_": trees, "_walker": walker}
             if self.oob_score:
-                fitted |= self._out_of_bag(X, data, fitted)
+                if any(tree._sampling[0] != len(data.y) for tree in trees):
+                    raise ValueError("oob_score with warm_start needs the same rows in every fit.")
+                stored = [tree.tree_ for tree in trees]
+                fitted |= self._out_of_bag(X, data, zip(stored, _draws(trees), strict=True), trees[0])
         return self._commit(X, d, **fitted)
 
     def _template(self) -> Any:
@@ -129,17 +132,19 @@ class Forest(TreeModel):
             warnings.warn("Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=3)
         return list(self.estimators_)
 
-    def _out_of_bag(self, X: Any, data: TreeTrainingSet, fitted: dict[str, Any]) -> dict[str, Any]:
-        """Each row's average over the trees that did not draw it, and the score of those that have one and weight."""
-        trees, n = fitted["estimators_"], len(data.y)
-        if any(tree._sampling[0] != n for tree in trees):
-            raise ValueError("oob_score with warm_start needs the same rows in every fit.")
+    def _out_of_bag(
+        self, X: Any, data: TreeTrainingSet, trees: Iterable[tuple[Walkable, Array]], classes: Any
+    ) -> dict[str, Any]:
+        """Each row's average over the trees that did not draw it, and the score of those that have one and weight.
+
+        Each tree comes with how often it drew each row. `classes` is a fitted model that knows the labels.
+        """
         samples = as_samples(Encoded(data.X, X) if isinstance(data.X, np.ndarray) else data.X)
-        shape = trees[0].tree_.value.shape[1:]
+        n, shape = len(data.y), (data.y.shape[1], max(data.n_classes, default=1))
         sums, n_votes = np.zeros((n, math.prod(shape))), np.zeros(n, np.intp)
-        for tree, counts in zip(trees, _draws(trees), strict=True):
+        for tree, counts in trees:
             left_out = counts == 0
-            Walker([tree.tree_]).add_values(samples, sums, rows=np.flatnonzero(left_out))
+            Walker([tree]).add_values(samples, sums, rows=np.flatnonzero(left_out))
             n_votes += left_out
         if not n_votes.all():
             message = f"Some inputs do not have OOB scores: every tree drew {n - np.count_nonzero(n_votes):,} rows, "
@@ -147,10 +152,10 @@ class Forest(TreeModel):
         with np.errstate(invalid="ignore"):
             values = (sums / n_votes[:, None]).reshape(n, *shape)
         scored = n_votes > 0 if data.weights is None else (n_votes > 0) & (data.weights > 0)
-        score = self._score_out_of_bag(data.y[scored], values[scored], fitted) if scored.any() else math.nan
+        score = self._score_out_of_bag(data.y[scored], values[scored], classes) if scored.any() else math.nan
         return {"oob_score_": score} | self._out_of_bag_attribute(values)
 
-    def _score_out_of_bag(self, y: Array, values: Array, fitted: dict[str, Any]) -> float:
+    def _score_out_of_bag(self, y: Array, values: Array, classes: Any) -> float:
         raise NotImplementedError
 
     def _out_of_bag_attribute(self, values: Array) -> dict[str, Array]:
@@ -231,7 +236,7 @@ class ForestRegressor(RegressionTrees, Forest):
     _tree_class = DecisionTreeRegressor
     oob_prediction_: Array
 
-    def _score_out_of_bag(self, y: Array, values: Array, fitted: dict[str, Any]) -> float:
+    def _score_out_of_bag(self, y: Array, values: Array, classes: Any) -> float:
         if callable(self.oob_score):
             return self.oob_score(_squeezed(y), _squeezed(values[:, :, 0]))
         return r2_score(y, values[:, :, 0], None)
@@ -254,11 +259,10 @@ class ForestClassifier(ClassificationTrees, Forest):
         whole_sample = isinstance(self.class_weight, str) and self.class_weight == "balanced_subsample"
         return weigh_classes("balanced" if whole_sample else self.class_weight, classes, codes, given, given)
 
-    def _score_out_of_bag(self, y: Array, values: Array, fitted: dict[str, Any]) -> float:
+    def _score_out_of_bag(self, y: Array, values: Array, classes: Any) -> float:
         predicted = values.argmax(axis=2)
         if callable(self.oob_score):
-            as_labels = fitted["estimators_"][0]._labels
-            return self.oob_score(as_labels(y), as_labels(predicted))
+            return self.oob_score(classes._labels(y), classes._labels(predicted))
         return float((predicted == y).all(axis=1).mean())
 
     def _out_of_bag_attribute(self, values: Array) -> dict[str, Array]:

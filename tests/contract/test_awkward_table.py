@@ -22,7 +22,9 @@ from fastml.backend._estimators import ADAPTERS
 from fastml.backend._functions import TABLE
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:Maximum iterations", "ignore:The (default value|fitted attributes):FutureWarning"
+    "ignore:Maximum iterations",
+    "ignore:No count in ks shows real structure",
+    "ignore:The (default value|fitted attributes):FutureWarning",
 )
 
 N = 150
@@ -142,7 +144,7 @@ def test_pickled(name, table):
 
 
 @pytest.mark.any_isa
-@those(lambda name, entry: isinstance(entry.use, Fitted) and entry.use.method != "labels_")
+@those(lambda name, entry: isinstance(entry.use, Fitted) and not entry.use.method.endswith("_"))
 @pytest.mark.parametrize("kind", ["pandas", "Polars", "Arrow"])
 def test_swapped_columns_are_refused_or_matched_by_name(name, kind):
     entry, table = ENTRIES[name], columns()

@@ -15,8 +15,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
 from fastml import distance, threads
-from fastml.cluster import AgglomerativeClustering, KMeans, MiniBatchKMeans
+from fastml.cluster import DBSCAN, HDBSCAN, AgglomerativeClustering, KMeans, MiniBatchKMeans
 from fastml.decomposition import PCA
+from fastml.ensemble import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from fastml.linear_model import (
     ElasticNet,
     ElasticNetCV,
@@ -43,6 +44,8 @@ CHECKED_HERE = [
     KMeans(2, refine=True, random_state=0),
     MiniBatchKMeans(2, random_state=0),
     AgglomerativeClustering(),
+    DBSCAN(),
+    HDBSCAN(),
     NearestNeighbors(),
     KNeighborsClassifier(),
     KNeighborsRegressor(),
@@ -51,6 +54,10 @@ CHECKED_HERE = [
     *LINEAR,
     DecisionTreeClassifier(),
     DecisionTreeRegressor(),
+    RandomForestClassifier(5, max_samples=1.0),
+    RandomForestRegressor(5, max_samples=1.0),
+    ExtraTreesClassifier(5),
+    ExtraTreesRegressor(5),
     SVC(),
     SVC(kernel="linear"),
     SVR(),
@@ -111,7 +118,7 @@ def test_a_pickle_is_plain_and_numbered(estimator):
         clone(estimator).__setstate__(model.__getstate__() | {"_format": 99})
 
 
-@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+@pytest.mark.parametrize("estimator", [each for each in ESTIMATORS if not isinstance(each, HDBSCAN)], ids=repr)
 def test_a_failed_fit_changes_nothing(estimator):
     X, y = sample("blobs", 50, 2), np.arange(50) % 3
     model = clone(estimator).fit(pd.DataFrame(X, columns=["a", "b"]), y)
@@ -119,7 +126,7 @@ def test_a_failed_fit_changes_nothing(estimator):
     X[31, 1] = np.inf
     with pytest.raises(ValueError, match="infinity at row 31, column 1"):
         model.fit(X, y)
-    if not isinstance(model, AgglomerativeClustering):
+    if not isinstance(model, (AgglomerativeClustering, DBSCAN)):
         with pytest.raises(ValueError, match="infinity at row 31, column 1"):
             outcome(model, X)
     X[31, 1] = 0

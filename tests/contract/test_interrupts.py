@@ -14,7 +14,7 @@ from samples import sample
 import fastml
 from fastml import knapsack
 from fastml._core.runtime import limits
-from fastml.cluster import KMeans
+from fastml.cluster import DBSCAN, HDBSCAN, KMeans
 from fastml.distance import cdist, pdist
 from fastml.hierarchy import linkage
 from fastml.linear_model import GradientDescentRegressor
@@ -71,6 +71,10 @@ LONG_CALLS = {
     "centroid": lambda X: linkage(X, "centroid"),
     "median_pairwise": lambda X: linkage(X[:6000], "median_pairwise"),
     "condensed ward": lambda X: linkage(pdist(X[:10_000, :2]), "ward"),
+    "DBSCAN": lambda X: DBSCAN(5).fit(X),
+    "DBSCAN by tree": lambda X: DBSCAN(2, min_samples=90_000).fit(X[:, :4]),
+    "HDBSCAN": lambda X: HDBSCAN().fit(X),
+    "HDBSCAN by tree": lambda X: HDBSCAN(3000).fit(X[:, :4]),
     "k-means": lambda X: KMeans(3000).fit(X),
     "network": lambda X: MLPRegressor(tol=0).fit(X, X[:, 0]),
     "one batch": lambda X: MLPRegressor(hidden_layer_sizes=(500, 500), batch_size=40_000).fit(X, X[:, 0]),

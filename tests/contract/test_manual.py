@@ -56,6 +56,7 @@ def run(monkeypatch, capsys):
         ("burglar.py", None, "275"),
         ("overfitting.py", None, "tree"),
         ("house_prices.py", "regression/kc_house_data.csv.gz", "sqft_living"),
+        ("house_hunt.py", "regression/kc_house_data.csv.gz", "the optimum is 44,960"),
         ("insurance.py", "regression/insurance.csv", "Held-out R²: 0.8"),
         ("cities.py", "cities/world_cities.csv.gz", "New York City"),
         ("movies.py", "ratings", "Like Toy Story"),

@@ -32,6 +32,8 @@ def python(code, cwd=None, **variables):
 
 @pytest.mark.parametrize("isa", cpu.instruction_sets())
 def test_the_instruction_set_can_be_capped(isa):
+    if not any(Path(fastml.__file__).parent.glob(f"_kernels/distance/{isa}/tile.*")):
+        pytest.skip("this build is for another instruction set")
     said = python(
         "import fastml; fastml.show_config(); from fastml._kernels.distance import tile; print(tile.__file__)",
         FASTML_ISA=isa,

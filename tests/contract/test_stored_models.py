@@ -14,7 +14,19 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from fastml import cluster, decomposition, linear_model, neighbors, neural_network, preprocessing, recommend, svm, tree
+from fastml import (
+    cluster,
+    decomposition,
+    ensemble,
+    linear_model,
+    manifold,
+    neighbors,
+    neural_network,
+    preprocessing,
+    recommend,
+    svm,
+    tree,
+)
 from fastml._core import storage
 from fastml._core.estimator import Estimator
 from fastml._core.storage import FORMAT
@@ -28,6 +40,10 @@ MODELS = [
     cluster.MiniBatchKMeans(3),
     cluster.AgglomerativeClustering(3),
     decomposition.PCA(1),
+    ensemble.ExtraTreesClassifier(2),
+    ensemble.ExtraTreesRegressor(2),
+    ensemble.RandomForestClassifier(2),
+    ensemble.RandomForestRegressor(2),
     linear_model.LinearRegression(),
     linear_model.Ridge(),
     linear_model.GradientDescentRegressor(),
@@ -38,6 +54,7 @@ MODELS = [
     linear_model.ElasticNetCV(alphas=3, cv=2),
     linear_model.LogisticRegression(),
     linear_model.LogisticRegressionCV(Cs=2, cv=2),
+    manifold.TSNE(perplexity=3),
     neighbors.NearestNeighbors(),
     neighbors.KNeighborsClassifier(),
     neighbors.KNeighborsRegressor(),
@@ -63,7 +80,7 @@ def answer(model):
     for name in ("decision_function", "predict_proba", "transform", "predict", "kneighbors", "query"):
         if hasattr(model, name):
             return np.array(getattr(model, name)(X + 0.01))
-    return model.linkage_matrix_
+    return model.embedding_ if hasattr(model, "embedding_") else model.linkage_matrix_
 
 
 def path_of(model):

@@ -12,6 +12,7 @@ SEARCH_LEAST_QUERIES = 120  # to repay the encoding
 EXTRA_SURVIVORS = 4  # for each query, beyond its k
 SURVIVOR_COST = 6000
 SURVIVOR_COST_PER_FEATURE = 60
+LONGEST_CHEAP_LIST = 24  # beyond this k, the heap of bounds makes each survivor dearer in proportion
 
 # k-means and its seeding, which pass over the same rows many times.
 KMEANS_LEAST_FEATURES = 24
@@ -23,6 +24,7 @@ KMEANS_LEAST_WORK = 4e6  # rows x centres x features in one pass, to repay the f
 def prefilter_pays_for_search(n_points: int, d: int, k: int) -> bool:
     """Whether a query for its k nearest saves more than its survivors cost, once the points are encoded."""
     survivors_cost = (k + EXTRA_SURVIVORS) * (SURVIVOR_COST + SURVIVOR_COST_PER_FEATURE * d)
+    survivors_cost *= max(1, k // LONGEST_CHEAP_LIST)
     return d >= SEARCH_LEAST_FEATURES and n_points * d > survivors_cost
 
 

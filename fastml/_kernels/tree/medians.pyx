@@ -86,7 +86,7 @@ cdef void take_out(
     cdef const uint32_t* order = splitter.node.target_order + output * node.stride
     cdef const uint32_t* place_of = splitter.node.target_place + output * node.stride
     cdef TargetLink* links = (<Medians*>splitter.medians).links
-    cdef TargetLink taken
+    cdef TargetLink taken, above
     cdef Py_ssize_t i, place, median = 1, n = node.n_rows
     cdef int64_t weight = node.ends[1], amount = node.ends[2 * (1 + output) + 1], weight_below = 0, amount_below = 0
     cdef double target
@@ -105,6 +105,9 @@ cdef void take_out(
         target = <double>links[median].amount / links[median].weight
         sides[i].cost += (amount - 2 * amount_below) - (weight - 2 * weight_below) * target
         sides[i].median = target
+        if 2 * (weight_below + links[median].weight) == weight:  # midway to the next, as the leaf will predict
+            above = links[links[median].higher]
+            sides[i].median = (target + <double>above.amount / above.weight) / 2
 
         place = place_of[item_of(entries[i * step])]
         taken = links[place]

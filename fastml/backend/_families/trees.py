@@ -3,7 +3,6 @@
 import copy
 import inspect
 import math
-import warnings
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -15,7 +14,6 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from fastml import ensemble, tree
 from fastml._core.data.sparse import is_sparse
-from fastml._core.data.validation import Array
 from fastml._core.estimator import as_random_state
 from fastml._core.trees.growth import TreeGrowth, TreeTrainingSet
 from fastml._core.trees.walker import Walker, as_samples
@@ -211,7 +209,8 @@ class RandomForestRegressor(_Trees):
             "_sample_weight": data.weights if _DRAWS_BY_WEIGHT else OMIT,
         }
         if bootstrap is not None and model.oob_score:
-            vars(twin).update(self.call(_out_of_bag, twin, members, data, bootstrap))
+            drawn = ((InPlace(member.tree_), bootstrap.counts(member.random_state)) for member in members)
+            vars(twin).update(self.call(twin._out_of_bag, X, data, drawn, twin))
 
     def model_of(self, twin: Any) -> Any:
         self.require_numeric(twin)
@@ -282,22 +281,3 @@ def _member(template: Any, seed: int, own: tree.Tree) -> Any:
     member = object.__new__(type(template))
     vars(member).update(vars(template), random_state=seed, tree_=peer_tree(own))
     return member
-
-
-def _out_of_bag(twin: Any, members: list[Any], data: TreeTrainingSet, bootstrap: NumpyBootstrap) -> State:
-    """As in fastml's forests, a row that every tree drew, or that has no weight, is left out of the score."""
-    samples, shape = as_samples(data.X), (twin.n_outputs_, max(data.n_classes, default=1))
-    sums, n_votes = np.zeros((samples.n, math.prod(shape))), np.zeros(samples.n)
-    for member in members:
-        left_out = bootstrap.counts(member.random_state) == 0
-        Walker([InPlace(member.tree_)]).add_values(samples, sums, rows=np.flatnonzero(left_out))
-        n_votes += left_out
-    if not n_votes.all():
-        warnings.warn(
-            "Some inputs do not have OOB scores, and are left out of the score. Use more trees.", stacklevel=2
-        )
-    with np.errstate(invalid="ignore"):
-        values: Array = (sums / n_votes[:, None]).reshape(samples.n, *shape)
-    scored = n_votes * (1 if data.weights is None else data.weights) > 0
-    score = twin._score_out_of_bag(data.y[scored], values[scored], {}) if scored.any() else math.nan
-    return {"oob_score_": score} | twin._out_of_bag_attribute(values)
