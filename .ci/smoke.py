@@ -26,6 +26,12 @@ assert fastml.neighbors.KNeighborsClassifier().fit(X, parity).score(X, parity) =
 for model in (fastml.linear_model.LogisticRegressionCV(Cs=2, cv=2), fastml.svm.LinearSVC()):
     assert model.fit(X, parity).score(X, parity) == 1
 assert fastml.linear_model.LassoCV().fit(X, parity).score(X, parity) > 0.99
+for model in (fastml.ensemble.RandomForestClassifier(5), fastml.ensemble.HistGradientBoostingClassifier(max_iter=5)):
+    assert model.fit(X, parity).score(X, parity) == 1
+for model in (fastml.cluster.DBSCAN(10), fastml.cluster.HDBSCAN(200), fastml.mixture.GaussianMixture(2)):
+    labels = model.fit_predict(X)
+    assert ((labels != labels[0]) == parity).all()
+assert np.isfinite(fastml.manifold.TSNE().fit_transform(X[:200])).all()
 assert fastml.subsets.subset_sums([1, 2, 4]).tolist() == list(range(8))
 assert fastml.knapsack.solve([175, 90, 20, 50, 10, 200], [10, 9, 4, 2, 1, 20], 20, method="brute_force").value == 275
 print("The installed kernels work.")

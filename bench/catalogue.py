@@ -11,6 +11,7 @@ _NAMES = (
     "cluster",
     "density",
     "manifold",
+    "mixture",
     "knapsack",
     "text",
     "linear",

@@ -223,6 +223,8 @@ CASES = [
     estimator("decomposition.PCA", products, "transform", n_components=1),
     estimator("decomposition.PCA", lambda n, d: 8 * products(n, d), "transform"),
     estimator("manifold.TSNE", lambda n, d: 5e6 * n + search(n, d), "", power=2, perplexity=5, init="random"),
+    estimator("decomposition.TruncatedSVD", products, "transform", n_components=1),
+    estimator("mixture.GaussianMixture", lambda n, d: 40 * products(n, d), n_components=2, max_iter=5, random_state=0),
     estimator("preprocessing.StandardScaler", lambda n, d: 15 * n * d, "transform"),
     estimator("tree.DecisionTreeClassifier", sorting, classes=True),
     estimator("tree.DecisionTreeRegressor", sorting),

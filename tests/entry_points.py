@@ -17,6 +17,7 @@ from fastml import (
     linear_model,
     manifold,
     metrics,
+    mixture,
     neighbors,
     neural_network,
     preprocessing,
@@ -143,6 +144,8 @@ LISTED = [
     Entry(preprocessing.TableEncoder, Fitted("transform"), 0, True, TABLE),
     Entry(decomposition.PCA, Fitted("transform", n_components=2), 1, True, sparse=True),
     Entry(manifold.TSNE, lambda kind, X: kind(**CALM).fit_transform(X), 0, True, sparse=True),
+    Entry(decomposition.TruncatedSVD, Fitted("transform"), 1, sparse=True),
+    Entry(mixture.GaussianMixture, Fitted("predict_proba", n_components=2, random_state=0), None, True),
     Entry(linear_model.LinearRegression, Fitted("predict", targets), 0, True, sparse=True),
     Entry(linear_model.Ridge, Fitted("predict", targets), None, True, sparse=True),
     Entry(linear_model.GradientDescentRegressor, Fitted("predict", targets), 0, True),
@@ -196,4 +199,4 @@ OTHER_INPUT = [
     *("export_text", "haversine_distances", "is_isomorphic", "is_valid_im", "set_link_color_palette"),
 ]
 TOPICS = [cluster, decomposition, distance, hierarchy, linear_model, metrics, neighbors, neural_network, pairwise]
-TOPICS += [manifold, preprocessing, svm, tree]
+TOPICS += [ensemble, manifold, mixture, preprocessing, svm, tree]

@@ -74,7 +74,8 @@ def those(condition):
     return pytest.mark.parametrize("name", [name for name, entry in ENTRIES.items() if condition(name, entry)])
 
 
-BY_ORDER = ("DecisionTreeClassifier", "DecisionTreeRegressor")  # they can part any two distinct values
+BY_ORDER = [name for name in ENTRIES if "Tree" in name or "Forest" in name]  # they can part any two distinct values
+BY_ORDER.remove("KDTree")
 
 each = pytest.mark.parametrize("name", ENTRIES)
 estimators = those(lambda name, entry: isinstance(entry.use, Fitted))

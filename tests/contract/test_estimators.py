@@ -16,7 +16,7 @@ from sklearn.utils import estimator_checks
 
 from fastml import distance, threads
 from fastml.cluster import DBSCAN, HDBSCAN, AgglomerativeClustering, KMeans, MiniBatchKMeans
-from fastml.decomposition import PCA
+from fastml.decomposition import PCA, TruncatedSVD
 from fastml.ensemble import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from fastml.linear_model import (
     ElasticNet,
@@ -30,6 +30,7 @@ from fastml.linear_model import (
     Ridge,
     RidgeCV,
 )
+from fastml.mixture import GaussianMixture
 from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from fastml.neural_network import MLPClassifier, MLPRegressor
 from fastml.preprocessing import StandardScaler
@@ -65,6 +66,7 @@ CHECKED_HERE = [
 # The rest meet scikit-learn's checks in their own topics' tests.
 ESTIMATORS = [*CHECKED_HERE, RidgeCV(), Lasso(), ElasticNet(), LassoCV(alphas=3), ElasticNetCV(alphas=3)]
 ESTIMATORS += [LogisticRegression(), LogisticRegressionCV(Cs=2), LinearSVC(), LinearSVR()]
+ESTIMATORS += [GaussianMixture(2, random_state=0), TruncatedSVD()]
 PRECOMPUTED = [
     KNeighborsClassifier(metric="precomputed"),
     NearestNeighbors(metric="precomputed"),

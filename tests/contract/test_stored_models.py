@@ -20,6 +20,7 @@ from fastml import (
     ensemble,
     linear_model,
     manifold,
+    mixture,
     neighbors,
     neural_network,
     preprocessing,
@@ -39,9 +40,14 @@ MODELS = [
     cluster.KMeans(3),
     cluster.MiniBatchKMeans(3),
     cluster.AgglomerativeClustering(3),
+    cluster.DBSCAN(min_samples=2),
+    cluster.HDBSCAN(2),
     decomposition.PCA(1),
+    decomposition.TruncatedSVD(1),
     ensemble.ExtraTreesClassifier(2),
     ensemble.ExtraTreesRegressor(2),
+    ensemble.HistGradientBoostingClassifier(max_iter=2, min_samples_leaf=2),
+    ensemble.HistGradientBoostingRegressor(max_iter=2, min_samples_leaf=2),
     ensemble.RandomForestClassifier(2),
     ensemble.RandomForestRegressor(2),
     linear_model.LinearRegression(),
@@ -55,6 +61,7 @@ MODELS = [
     linear_model.LogisticRegression(),
     linear_model.LogisticRegressionCV(Cs=2, cv=2),
     manifold.TSNE(perplexity=3),
+    mixture.GaussianMixture(2),
     neighbors.NearestNeighbors(),
     neighbors.KNeighborsClassifier(),
     neighbors.KNeighborsRegressor(),
@@ -80,7 +87,7 @@ def answer(model):
     for name in ("decision_function", "predict_proba", "transform", "predict", "kneighbors", "query"):
         if hasattr(model, name):
             return np.array(getattr(model, name)(X + 0.01))
-    return model.embedding_ if hasattr(model, "embedding_") else model.linkage_matrix_
+    return next(getattr(model, name) for name in ("embedding_", "linkage_matrix_", "labels_") if hasattr(model, name))
 
 
 def path_of(model):
