@@ -9,6 +9,35 @@ typedef double dpair __attribute__((vector_size(16)));
 PRIMITIVE ipair make_pair(int64_t first, int64_t second) { return (ipair){first, second}; }
 PRIMITIVE void add_pair(void *aligned, ipair term) { *(ipair *)aligned += term; }
 
+/* The same at words[index]. Left to itself, GCC spends a third instruction on the address. */
+PRIMITIVE void add_pair_at(int64_t *words, size_t index, ipair term) {
+#ifdef __AVX2__
+    ipair sum;
+    __asm__("vpaddq %0, %2, %1; vmovdqa %1, %0" : "+m"(*(ipair *)(words + index)), "=&x"(sum) : "x"(term));
+#else
+    add_pair(words + index, term);
+#endif
+}
+
+/* out[i] = 8 bytes[i] + starts[i], for 16 bytes. */
+typedef uint16_t eight_places __attribute__((vector_size(16), aligned(1)));
+typedef uint16_t sixteen_places __attribute__((vector_size(32), aligned(1)));
+PRIMITIVE void place_bytes(uint16_t *out, const uint8_t *bytes, const uint16_t *starts) {
+#ifdef __AVX2__
+    sixteen_places wide = (sixteen_places)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)bytes));
+    *(sixteen_places *)out = (wide << 3) + *(const sixteen_places *)starts;
+#else
+    for (int i = 0; i < 16; i += 8) {
+#ifdef __x86_64__
+        eight_places wide = (eight_places)_mm_unpacklo_epi8(_mm_loadl_epi64((const void *)(bytes + i)), (__m128i){0});
+#else
+        eight_places wide = (eight_places)vmovl_u8(vld1_u8(bytes + i));
+#endif
+        *(eight_places *)(out + i) = (wide << 3) + *(const eight_places *)(starts + i);
+    }
+#endif
+}
+
 #ifdef __x86_64__
 PRIMITIVE dpair load_float_pair(const float *p) { return _mm_cvtps_pd((__m128)_mm_loadl_epi64((const void *)p)); }
 #else
@@ -34,17 +63,3 @@ PRIMITIVE void store_float_pairs(float *p, vec first, vec second) {
 #define SECOND_MEMBERS(i) i / 2 * 2 + i % 2 * LANES + 1
 PRIMITIVE ivec firsts(ivec a, ivec b) { return (ivec)SHUFFLE(ivec, a, b, FIRST_MEMBERS); }
 PRIMITIVE ivec seconds(ivec a, ivec b) { return (ivec)SHUFFLE(ivec, a, b, SECOND_MEMBERS); }
-
-/* Deal 16 words to a pair of lists, by the bits of `to_first`. Each list may be overwritten for 16 words. */
-PRIMITIVE int deal_words(const uint32_t *words, unsigned to_first, uint32_t *first, uint32_t *second) {
-#if LANES == 8
-    __m512i v = _mm512_loadu_si512(words);
-    _mm512_storeu_si512(first, _mm512_mask_compress_epi32(v, to_first, v));
-    _mm512_storeu_si512(second, _mm512_mask_compress_epi32(v, ~to_first, v));
-    return __builtin_popcount(to_first);
-#else
-    size_t n = 0;
-    for (size_t i = 0; i < 16; i++) first[n] = second[i - n] = words[i], n += to_first >> i & 1;
-    return n;
-#endif
-}

@@ -67,6 +67,8 @@ cdef class Grower(Job):
     cdef Sums* block_totals
     cdef uint32_t* spare_rows  # (most_threads, longest_block)
     cdef uint8_t* sparse_bins  # likewise
+    cdef uint64_t* flags  # (most_threads, n_flags), for `partition`
+    cdef Py_ssize_t n_flags
     cdef Py_ssize_t divided  # the node whose rows are being divided
     cdef uint8_t goes_left[MOST_BINS]
 

@@ -15,7 +15,7 @@ from libc.string cimport memcpy, memset
 from fastml._kernels.base.heap cimport GREATEST_ON_TOP, outranks, pop_top
 from fastml._kernels.base.pool cimport Job, Task
 from fastml._kernels.base.random cimport random_at, random_below
-from fastml._kernels.base.scalar cimport ceil_div, highest_bit, round_up
+from fastml._kernels.base.scalar cimport ceil_div, highest_bit, prefetch, round_up
 from fastml._kernels.boosting.histogram cimport (
     AHEAD,
     MOST_QUADS,
@@ -31,7 +31,7 @@ from fastml._kernels.boosting.histogram cimport (
     subtract_entries,
     sum_rows,
 )
-from fastml._kernels.boosting.partition cimport partition, read_sparse_bins
+from fastml._kernels.boosting.partition cimport Rule, partition, read_sparse_bins
 from fastml._kernels.boosting.quantile cimport quantile_of
 from fastml._kernels.boosting.splits cimport (
     NO_FEATURE,
@@ -160,8 +160,10 @@ cdef class Grower(Job):
         self.spans = <Span*>self.allocate(self.n_blocks * self.most_nodes, sizeof(Span))
         self.block_totals = <Sums*>self.allocate(count, sizeof(Sums))
         self.spare_rows = <uint32_t*>self.allocate(self.most_threads * self.longest_block, sizeof(uint32_t))
+        self.n_flags = self.longest_block // 64 + 16
+        self.flags = <uint64_t*>self.allocate(self.most_threads * self.n_flags, sizeof(uint64_t))
         if self.table.n_bands:
-            self.sparse_bins = self.new_bytes(self.most_threads * self.longest_block)
+            self.sparse_bins = self.new_bytes(self.most_threads * self.longest_block + 64)
         return 0
 
     cdef int plan_histograms(self) except -1:
@@ -339,7 +341,12 @@ cdef class Grower(Job):
         else:
             bins = self.sparse_bins + worker * self.longest_block - self.block_starts[block]
             read_sparse_bins(self.table, node.split.feature, rows, bins)
-        cdef Py_ssize_t n_left = partition(rows, bins, self.goes_left, self.spare_rows + worker * self.longest_block)
+        cdef Rule rule = Rule(bins, &self.goes_left[0], least=not node.split.missing_left, last=node.split.bin)
+        if self.table.features[node.split.feature].is_categorical:
+            rule.last = -1
+        cdef Py_ssize_t n_left = partition(
+            rows, rule, self.spare_rows + worker * self.longest_block, self.flags + worker * self.n_flags
+        )
         cdef Span* spans = self.spans + block * self.most_nodes
         spans[node.left] = Span(spans[self.divided].start, n_left)
         spans[node.left + 1] = Span(spans[self.divided].start + n_left, rows.count - n_left)
@@ -616,6 +623,8 @@ cdef class Grower(Job):
         cdef double step
         cdef Py_ssize_t node, i
         cdef RowList rows
+        for i in range(self.block_starts[block], self.block_starts[block + 1], 8):  # a line at a time, in order
+            prefetch(scores + i)
         for node in range(self.n_nodes):
             if self.nodes[node].left == LEAF:
                 step = self.nodes[node].step

@@ -3,19 +3,23 @@
 # The sums are integers, so they are exact. They do not depend on the order of the rows or on who added them, and a
 # node's histogram is exactly its parent's less its sibling's. One vector addition enters a row in a bin.
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
 
-from fastml._kernels.base.pairs cimport add_pair, ipair, make_pair, round_pair
+from fastml._kernels.base.narrow cimport load_floats
+from fastml._kernels.base.pairs cimport add_pair, add_pair_at, firsts, ipair, make_pair, place_bytes, round_pair
 from fastml._kernels.base.scalar cimport inlined, prefetch
-from fastml._kernels.base.simd cimport LANES, iload, istore
-from fastml._kernels.boosting.table cimport QUAD, BinnedTable
+from fastml._kernels.base.simd cimport LANES, as_doubles, as_integers, ilane, iload, isplat, istore, ivec, splat, vec
+from fastml._kernels.boosting.table cimport QUAD, BinnedTable, first_entry
 
 
 cdef enum:
     SUM_BITS = 51  # so that a sum is exact as a double, and any instruction set converts it with one addition
     MOST_QUADS = 8  # in one pass over the rows
-    AHEAD = 24  # rows that are fetched early; a list of rows is followed by as many spare places
+    BAND_WIDTH = 32  # their features
+    PIECE = 16  # bins of a row that are read at once
+    BATCH = 16  # rows
+    AHEAD = 48  # rows that are fetched early; a list of rows is followed by as many spare places
 
 cdef struct Sums:
     int64_t gradient
@@ -46,54 +50,90 @@ cdef inline ipair term_of(Gradients gradients, size_t row) noexcept nogil:
 
 
 cdef inline Sums sum_rows(Gradients gradients, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
-    cdef ipair total = make_pair(0, 0)
-    cdef Sums sums
-    cdef Py_ssize_t row
-    for row in range(start, end):
-        total = total + term_of(gradients, row)
-    memcpy(&sums, &total, sizeof(Sums))
+    """The total of `term_of`, for a vector of rows at a time."""
+    cdef ivec total = isplat(0)
+    cdef vec bias = splat(1.5 * 2.0 ** 52)
+    cdef vec scales = as_doubles(
+        firsts(as_integers(splat(gradients.gradient_scale)), as_integers(splat(gradients.curvature_scale)))
+    )
+    cdef Py_ssize_t v, row, n_vectors = (end - start) // (LANES // 2)
+    for v in range(n_vectors):
+        total = total + as_integers(load_floats(gradients.pairs + 2 * start + v * LANES) * scales + bias)
+        total = total - as_integers(bias)
+    cdef Sums sums = Sums(0, n_vectors * (LANES // 2))
+    for v in range(LANES // 2):
+        sums = plus(sums, Sums(ilane(total, 2 * v), <uint64_t>ilane(total, 2 * v + 1) << gradients.count_bits))
+    cdef ipair rest = make_pair(sums.gradient, sums.rest)
+    for row in range(start + n_vectors * (LANES // 2), end):
+        rest = rest + term_of(gradients, row)
+    memcpy(&sums, &rest, sizeof(Sums))
     return sums
 
 
-cdef inline inlined fill_quads(
-    Sums** quads, int n_whole, int n_further, const uint8_t* bins, size_t stride, Gradients gradients, RowList node
+cdef inline inlined fill_features(
+    int64_t* words, const uint16_t* starts, int n_whole, int n_further, const uint8_t* bins, size_t stride,
+    Gradients gradients, RowList node,
 ) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef size_t ahead, word
-    cdef uint32_t four_bins
-    cdef const uint8_t* row_bins
-    cdef char* quad
+    """Enter the rows in some whole quads, and further features. A row's bins become places a batch beforehand."""
+    cdef uint16_t places[BATCH][BAND_WIDTH]
+    cdef ipair terms[BATCH]
     cdef ipair term
+    cdef Py_ssize_t i, count
+    cdef size_t row
     cdef int q, j
-    for i in range(node.count):
-        ahead = node.rows[i + AHEAD]
-        prefetch(bins + ahead * stride)
-        prefetch(bins + ahead * stride + n_whole * QUAD + n_further - 1)
-        prefetch(gradients.pairs + 2 * ahead)
-        term = term_of(gradients, node.rows[i])
-        row_bins = bins + node.rows[i] * stride
-        for q in range(n_whole):
-            quad = <char*>quads[q]
-            memcpy(&four_bins, row_bins + q * QUAD, QUAD)
-            word = <size_t>four_bins * QUAD * sizeof(Sums)
-            for j in range(QUAD):
-                add_pair(quad + (word >> 8 * j & 255 * QUAD * sizeof(Sums)) + j * sizeof(Sums), term)
-        for j in range(QUAD - 1):
-            if j < n_further:
-                add_pair(quads[n_whole] + <size_t>row_bins[n_whole * QUAD + j] * QUAD + j, term)
+    cdef size_t last_piece = n_whole * QUAD + n_further - PIECE if n_whole * QUAD >= PIECE else 0
+    while node.count:
+        count = min(node.count, <Py_ssize_t>BATCH)
+        for i in range(count):
+            row = node.rows[i]
+            terms[i] = term_of(gradients, row)
+            place_bytes(places[i], bins + row * stride, starts)
+            if last_piece:
+                place_bytes(places[i] + last_piece, bins + row * stride + last_piece, starts + last_piece)
+        for i in range(count):
+            row = node.rows[i + AHEAD]
+            prefetch(bins + row * stride)
+            prefetch(bins + row * stride + last_piece + PIECE - 1)
+            prefetch(gradients.pairs + 2 * row)
+            term = terms[i]
+            for q in range(n_whole):
+                for j in range(QUAD):
+                    add_pair_at(words, places[i][q * QUAD + j], term)
+            for j in range(QUAD - 1):
+                if j < n_further:
+                    add_pair_at(words, places[i][n_whole * QUAD + j], term)
+        node = RowList(node.rows + count, node.count - count)
 
 
 cdef inline void fill_dense(
     BinnedTable table, Py_ssize_t first, Py_ssize_t end, Gradients gradients, RowList node, Sums* histogram
 ) noexcept nogil:
-    """Enter the rows in at most MOST_QUADS quads."""
-    cdef Sums* quads[MOST_QUADS]
-    cdef Py_ssize_t q, n_features = min(end * QUAD, table.n_dense) - first * QUAD
-    for q in range(first, end):
-        quads[q - first] = histogram + table.quad_starts[q]
-    fill_quads(
-        quads, n_features // QUAD, n_features % QUAD, table.by_row + first * QUAD, table.n_dense, gradients, node
-    )
+    """Enter the rows in at most MOST_QUADS quads. The loop is compiled for each number of them."""
+    cdef uint16_t starts[BAND_WIDTH]
+    cdef int64_t* words = <int64_t*>(histogram + table.quad_starts[first])
+    cdef const uint8_t* bins = table.by_row + first * QUAD
+    cdef int j, width = min(end * QUAD, table.n_dense) - first * QUAD, n_whole = width // QUAD
+    memset(starts, 0, sizeof(starts))
+    for j in range(width):
+        starts[j] = 2 * (first_entry(table, first * QUAD + j) - table.quad_starts[first])
+    if n_whole == 0:
+        fill_features(words, starts, 0, width % QUAD, bins, table.n_dense, gradients, node)
+    elif n_whole == 1:
+        fill_features(words, starts, 1, width % QUAD, bins, table.n_dense, gradients, node)
+    elif n_whole == 2:
+        fill_features(words, starts, 2, width % QUAD, bins, table.n_dense, gradients, node)
+    elif n_whole == 3:
+        fill_features(words, starts, 3, width % QUAD, bins, table.n_dense, gradients, node)
+    elif n_whole == 4:
+        fill_features(words, starts, 4, width % QUAD, bins, table.n_dense, gradients, node)
+    elif n_whole == 5:
+        fill_features(words, starts, 5, width % QUAD, bins, table.n_dense, gradients, node)
+    elif n_whole == 6:
+        fill_features(words, starts, 6, width % QUAD, bins, table.n_dense, gradients, node)
+    elif n_whole == 7:
+        fill_features(words, starts, 7, width % QUAD, bins, table.n_dense, gradients, node)
+    else:
+        fill_features(words, starts, MOST_QUADS, 0, bins, table.n_dense, gradients, node)
 
 
 cdef inline void fill_sparse(

@@ -1,25 +1,39 @@
 # Dividing a node's rows between its children. The rows keep their order, so memory is read forwards.
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from fastml._kernels.base.pairs cimport deal_words
+from fastml._kernels.base.words cimport bytes_within, deal_words, pick_bits
 from fastml._kernels.boosting.histogram cimport RowList
 from fastml._kernels.boosting.table cimport QUAD, BinnedTable, first_entry
 
 
 cdef enum:
     DEALT = 16  # rows at a time
+    WIDEST_MEAN_GAP = 20  # between a node's rows, for it to pay to compare every bin among them
+
+cdef struct Rule:
+    const uint8_t* bins  # by row; 63 more may be read
+    const uint8_t* goes_left  # by bin
+    int least, last  # the bins that go left, if they are a run; or else `last` is negative
 
 
-cdef inline Py_ssize_t partition(
-    RowList node, const uint8_t* bins, const uint8_t* goes_left, uint32_t* spare
-) noexcept nogil:
-    """Put the left child's rows first, and count them. `bins` is by row, and `goes_left` by bin."""
+cdef inline Py_ssize_t partition(RowList node, Rule rule, uint32_t* spare, uint64_t* flags) noexcept nogil:
+    """Put the left child's rows first, and count them. `flags` has a bit for each row they span, and 64 bytes more."""
     cdef uint32_t* rows = node.rows
+    cdef const uint8_t* bins = rule.bins
+    cdef const uint8_t* goes_left = rule.goes_left
     cdef Py_ssize_t i = 0, j, n_left = 0
     cdef unsigned to_left
-    cdef uint32_t row
+    cdef uint32_t row, first
+    if rule.last >= 0 and node.count >= DEALT and rows[node.count - 1] - rows[0] < WIDEST_MEAN_GAP * node.count:
+        first = rows[0]
+        for j in range((rows[node.count - 1] - first) // 64 + 1):
+            flags[j] = bytes_within(bins + first + 64 * j, rule.least, rule.last - rule.least)
+        while i + DEALT <= node.count:
+            to_left = pick_bits(<const uint32_t*>flags, rows + i, first)
+            n_left += deal_words(rows + i, to_left, rows + n_left, spare + i - n_left)
+            i += DEALT
     while i + DEALT <= node.count:
         to_left = 0
         for j in range(DEALT):

@@ -121,8 +121,11 @@ cdef class Booster(Job):
         cdef double* scores = values + RUN
         cdef double* gradients = scores + size
         cdef double* curvatures = gradients + size
-        for k in range(self.n_scores):
-            memcpy(scores + k * RUN, self.scores + k * self.table.n_rows + start, count * sizeof(double))
+        if self.n_scores == 1:
+            scores = self.scores + start
+        else:  # the loss wants one stride for its scores and its gradients
+            for k in range(self.n_scores):
+                memcpy(scores + k * RUN, self.scores + k * self.table.n_rows + start, count * sizeof(double))
         self.loss.evaluate(
             LossRun(count, self.n_scores, RUN, scores, self.targets + start, values, gradients, curvatures)
         )

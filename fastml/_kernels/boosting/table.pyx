@@ -7,13 +7,13 @@ band a row lists the histogram's entries that it adds to.
 cimport cython
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
-from libc.string cimport memchr, memset
+from libc.string cimport memchr, memcpy, memset
 
-from fastml._kernels.arrays.rows cimport DOUBLES, Rows
+from fastml._kernels.arrays.rows cimport DOUBLES, Rows, pick
 from fastml._kernels.base.arena cimport Arena
 from fastml._kernels.base.counting_sort cimport claim_place
 from fastml._kernels.base.pool cimport Job, Task
-from fastml._kernels.base.scalar cimport ceil_div
+from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div, prefetch
 
 import numpy as np
 
@@ -45,9 +45,16 @@ cdef inline void* data_of(cnp.ndarray array) noexcept:
     return cnp.PyArray_DATA(array)
 
 
-cdef inline void search(const double* thresholds, Py_ssize_t n, const double* values, int count, uint8_t* bins) noexcept nogil:
-    """The bins of `count` values, by binary searches without branches. The last of the n thresholds is infinite."""
+cdef inline void search(
+    const double* thresholds, Py_ssize_t n, const double* values, int count, uint8_t* bins
+) noexcept nogil:
+    """The bins of `count` values, by binary searches. The last of the n thresholds is infinite, and none is -0.
+
+    Each step goes by the sign of a difference, since the compiler would turn a comparison into a branch.
+    """
     cdef Py_ssize_t below[GROUP]
+    cdef double gap
+    cdef int64_t gap_bits
     cdef Py_ssize_t half
     cdef int i
     for i in range(count):
@@ -55,7 +62,9 @@ cdef inline void search(const double* thresholds, Py_ssize_t n, const double* va
     while n > 1:
         half = n >> 1
         for i in range(count):
-            below[i] += half & -<Py_ssize_t>(thresholds[below[i] + half - 1] < values[i])
+            gap = thresholds[below[i] + half - 1] - values[i]
+            memcpy(&gap_bits, &gap, sizeof(double))
+            below[i] += half & (gap_bits >> 63)
         n -= half
     for i in range(count):
         bins[i] = below[i] + 1 if values[i] == values[i] else MISSING_BIN
@@ -123,6 +132,7 @@ cdef class Reader(Job):
             self.values.fetch(
                 self.chosen, start, count, DOUBLES, self.buffers + worker * self.buffer_bytes, <const char**>rows
             )
+            self.fetch_early(start + count, min(start + 2 * GROUP, end))
             if self.counting:
                 for i in range(count, GROUP):
                     rows[i] = rows[0]
@@ -133,6 +143,12 @@ cdef class Reader(Job):
             start += count
             if self.table.n_columns > ROWS_PER_CHUNK and self.cancelled(worker):
                 return
+
+    cdef void fetch_early(self, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
+        cdef Py_ssize_t i, line
+        for i in range(start, end):
+            for line in range(ceil_div(self.values.stride, CACHE_LINE)):
+                prefetch(self.values.data + pick(self.chosen, i) * self.values.stride + line * CACHE_LINE)
 
     cdef void bin_group(self, const double** rows, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
         cdef double values[GROUP]
@@ -166,7 +182,7 @@ cdef class Reader(Job):
                     end - start,
                 )
         for i in range(start, end):
-            row = self.chosen[i] if self.chosen else i
+            row = pick(self.chosen, i)
             for entry in range(self.indptr[row], self.indptr[row + 1]):
                 if self.values.itemsize == sizeof(float):
                     value = (<const float*>self.values.data)[entry]
@@ -236,8 +252,8 @@ cdef class BinnedTable(Arena):
         self.quad_starts = <const Py_ssize_t*>data_of(layout.quad_starts)
         self.n_bands = len(layout.band_starts) - 1
         self.band_starts = <const Py_ssize_t*>data_of(layout.band_starts)
-        self.by_feature = self.new_bytes(self.n_dense * self.n_rows)
-        self.by_row = self.new_bytes(self.n_training * self.n_dense)
+        self.by_feature = self.new_bytes(self.n_dense * self.n_rows + 64)  # vectors read past the ends
+        self.by_row = self.new_bytes(self.n_training * self.n_dense + 16)
         starts = np.zeros(self.n_bands * self.n_rows + 2, np.int64)
         self.keep_alive(starts)
         self.entry_starts = <int64_t*>data_of(starts)
