@@ -46,12 +46,15 @@ def _sample(n: int) -> Array:
 
 
 def _cut_dense(X: Array, rows: Array | None, weights: Array | None, max_bins: int) -> Cuts:
-    n = len(X if rows is None else rows)
+    n, d = len(X if rows is None else rows), X.shape[1]
     width = max(1, _VALUES_PER_BATCH // n)
 
     def cut_batch(first: int) -> Cuts:
-        batch = X[slice(None) if rows is None else rows, first : first + width]
-        columns = batch.T.astype(np.result_type(X, np.float32), order="C")
+        if rows is None:
+            batch = X[:, first : first + width].T
+        else:
+            batch = X.ravel().take(rows * d + np.arange(first, min(first + width, d))[:, None])
+        columns = batch.astype(np.result_type(X, np.float32), order="C", copy=rows is None)
         sorted_weights = None
         if weights is None:
             columns.sort()
@@ -62,7 +65,7 @@ def _cut_dense(X: Array, rows: Array | None, weights: Array | None, max_bins: in
         values = columns.astype(np.float64, copy=False).ravel()
         return cut_columns(values, sorted_weights, n * np.arange(len(columns) + 1), np.zeros(len(columns)), max_bins)
 
-    batches = side_by_side(cut_batch, range(0, X.shape[1], width), 8.0 * n * X.shape[1])
+    batches = side_by_side(cut_batch, range(0, d, width), 8.0 * n * d)
     thresholds, n_bins, n_nonzero, has_missing = map(np.concatenate, zip(*batches, strict=True))
     return thresholds, n_bins, n_nonzero, has_missing
 
