@@ -48,7 +48,9 @@ _CURVES = ("loss_curve_", "validation_loss_curve_", "train_score_", "validation_
 
 class HistGradientBoosting(Estimator):
     _derived: ClassVar = ("_walker",)
+    _walker: Walker | None = None
     _seen: tuple[Any, Array] | None = None  # while a scorer runs: its X, and the scores of those rows
+    _edges: Array  # the thresholds between each column's bins in turn; a column's last is infinite
     trees_: list[Tree]
     baseline_: Array
     categories_: Categories | None
@@ -112,11 +114,13 @@ class HistGradientBoosting(Estimator):
                 raise ValueError("monotonic constraints are not supported for multiclass classification.")
             rounds = Rounds(list(parts), objective, growth, weight_units[0])
             if resumes:
-                rounds.resume(self._walker, self.baseline_)
+                rounds.resume(self._current_walker(), self.baseline_)
             else:
                 model.baseline_ = objective.baseline
                 model.n_trees_per_iteration_ = len(objective.baseline)
+            model._edges = rounds.layout.thresholds
             model._boost(rounds)
+        model._restore()
         self.__dict__ = vars(model)
         return self
 
@@ -227,11 +231,16 @@ class HistGradientBoosting(Estimator):
             self.trees_ = self.trees_ + trees
             self._gains = self._gains + gains
             self.n_iter_ = len(self.trees_) // self.n_trees_per_iteration_
-            self._restore()
+
+    def _current_walker(self) -> Walker:
+        """It is made again if the trees have been replaced."""
+        walker = self._walker
+        if walker is None or not walker.serves(self.trees_):
+            walker = self._walker = Walker(self.trees_)
+        return walker
 
     def _restore(self) -> None:
-        if self.trees_:
-            self._walker = Walker(self.trees_)
+        self._current_walker()
 
     def _scorer(self) -> Callable[..., float] | None:
         """What early stopping watches, if it is not the loss."""
@@ -270,7 +279,7 @@ class HistGradientBoosting(Estimator):
             encoded = self._encoded(X)
             sums = np.empty((len(encoded.matrix), len(self.baseline_)))
             sums[:] = self.baseline_
-            return self._walker.add_values(encoded, sums, in_turn=True) if self.trees_ else sums
+            return self._current_walker().add_values(encoded, sums, in_turn=True) if self.trees_ else sums
 
     def _staged_scores(self, X: Any) -> Iterator[Array]:
         samples = as_samples(self._encoded(X))

@@ -1,31 +1,37 @@
 """From the grower's records, which speak of bins, to stored trees, which speak of X."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml._core.data.sparse import Matrix
 from fastml._core.data.validation import Array
-from fastml._core.trees.integers import LargeIntegers, large_integers, midway, rounding_error
+from fastml._core.trees.integers import LargeIntegers, large_integers, long_integers, midway
 from fastml._core.trees.structure import LEAF, UNDEFINED, Tree
-from fastml._kernels.arrays.extent import extent
 from fastml._kernels.boosting.grower import RECORD
 from fastml._kernels.tree.walk import NODE
 from fastml.ensemble._boosting_bins import Layout
 
 
+class Flat(NamedTuple):
+    """Many trees end to end. The arrays after `sizes` are by node."""
+
+    sizes: Array
+    nodes: Array
+    values: Array
+    counts: Array
+    depths: Array
+    gains_below: Array  # of all the splits from a node down
+    remainders: Array | None
+    category_lists: tuple[Array, Array] | None  # the starts, and the codes
+
+
 def _exact_columns(X: Any, matrix: Matrix) -> LargeIntegers:
-    """The columns whose integers a float would round, as in `large_integers`, even if X holds only integers."""
+    """The columns whose integers a float would round."""
     if not isinstance(matrix, np.ndarray):
         return {}
-    if matrix.dtype.kind == "f":
-        return large_integers(X, matrix)
-    if matrix.itemsize < 8 or extent(matrix)[1] < 2**53:
-        return {}
-    nearest = matrix.astype(np.float64)
-    columns = np.flatnonzero((np.abs(nearest) >= 2**53).any(axis=0)).tolist()
-    return {c: nearest[:, c] + 1j * rounding_error(matrix[:, c], nearest[:, c]) for c in columns}
+    return large_integers(X, matrix) | long_integers(matrix)
 
 
 class Ranks:
@@ -76,11 +82,8 @@ def _category_lists(records: Array, layout: Layout, splits: Array) -> tuple[Arra
 def stored_trees(
     grown: list[Array], layout: Layout, ranks: Ranks, unit: float, gain_unit: float
 ) -> tuple[list[Tree], Array]:
-    """The trees, with their values and gains in these units; and the sum of each column's gains, as they are.
-
-    A node's impurity is the gain of all the splits from it down, for each of its rows.
-    """
-    records = np.frombuffer(b"".join(grown), RECORD)
+    """The trees, with their values and gains in these units; and the sum of each column's gains, as they are."""
+    records = np.frombuffer(b"".join([tree.tobytes() for tree in grown]), RECORD)
     n_columns = len(layout.feature_of)
     nodes = np.zeros(len(records), NODE)
     for name in ("left", "right", "missing_left"):
@@ -94,25 +97,32 @@ def stored_trees(
     nodes["threshold"][numeric] = layout.thresholds[features["first"][~by_category] + records["bin"][numeric] - 1]
     nodes["threshold"][splits[by_category]] = math.nan
     remainders = ranks.restore(nodes) if ranks.boundaries else None
-    code_starts, codes = _category_lists(records, layout, splits[by_category]) if by_category.any() else (None, None)
-
-    values = (records["value"] * unit).reshape(-1, 1, 1)
-    counts = records["count"].copy()
-    weights = counts.astype(np.float64)
+    lists = _category_lists(records, layout, splits[by_category]) if by_category.any() else None
     with np.errstate(all="ignore"):
-        impurities = records["gain_below"] / weights * gain_unit
-    ends = np.cumsum([len(tree) for tree in grown])
-    starts = np.r_[0, ends[:-1]]
-    depths = np.maximum.reduceat(records["depth"], starts)
+        gains_below = records["gain_below"] * gain_unit
+    sizes = np.array([len(tree) for tree in grown])
+    flat = Flat(sizes, nodes, records["value"] * unit, records["count"], records["depth"], gains_below, remainders, lists)
+    return separated(flat, n_columns), np.bincount(features["column"], records["gain"][splits], n_columns)
+
+
+def separated(flat: Flat, n_columns: int) -> list[Tree]:
+    """A node's impurity is the gain of all the splits from it down, for each of its rows."""
+    nodes, values = flat.nodes, np.ascontiguousarray(flat.values).reshape(-1, 1, 1)
+    counts, weights = flat.counts.astype(np.intp), flat.counts.astype(np.float64)
+    impurities = flat.gains_below / np.maximum(weights, 1)
+    ends = flat.sizes.cumsum()
+    starts = ends - flat.sizes
+    depths = np.maximum.reduceat(flat.depths, starts)
     one_output = np.ones(1, np.intp)
     trees = []
     for start, end, depth in zip(starts.tolist(), ends.tolist(), depths.tolist(), strict=True):
         own = slice(start, end)
         tree = Tree(n_columns, one_output, depth, nodes[own], values[own], impurities[own], counts[own], weights[own])
-        if remainders is not None:
-            tree.threshold_remainder = remainders[own]
-        if code_starts is not None and codes is not None:
+        if flat.remainders is not None:
+            tree.threshold_remainder = flat.remainders[own]
+        if flat.category_lists is not None:
+            code_starts, codes = flat.category_lists
             tree.category_start = code_starts[start : end + 1] - code_starts[start]
             tree.category_codes = codes[code_starts[start] : code_starts[end]]
         trees.append(tree)
-    return trees, np.bincount(features["column"], records["gain"][splits], n_columns)
+    return trees

@@ -59,12 +59,21 @@ def regression_fit(model: Any, X: Any, y: Any, *, figure: "Figure | None" = None
 
 
 def loss_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
-    """Draw a model's `loss_curve_` against the epoch, on a log scale if it falls a hundredfold."""
+    """Draw a model's `loss_curve_` against the epoch or round, on a log scale if it falls a hundredfold.
+
+    If boosting held rows out, their `validation_loss_curve_` is drawn too.
+    """
     losses, ax = _fitted(model, "loss_curve_"), axes_or_new(ax)
-    first = 0 if hasattr(model, "coef_path_") else 1  # a descent also records where it began
-    ax.plot(first + np.arange(len(losses)), losses, marker="." if len(losses) <= 60 else "")
+    is_boosted = hasattr(model, "validation_loss_curve_")
+    first = 0 if is_boosted or hasattr(model, "coef_path_") else 1  # these also record where they began
+    last, marker = first + len(losses), "." if len(losses) <= 60 else ""
+    ax.plot(np.arange(first, last), losses, marker=marker, label="training")
+    if is_boosted and len(held_out := model.validation_loss_curve_):
+        ax.plot(np.arange(last - len(held_out), last), held_out, marker=marker, label="validation")
+        ax.legend(loc="upper right")
     ax.locator_params(axis="x", integer=True)
-    ax.set(xlabel="epoch", ylabel="loss", yscale="log" if 0 < 100 * losses.min() < losses.max() else "linear")
+    scale = "log" if 0 < 100 * losses.min() < losses.max() else "linear"
+    ax.set(xlabel="round" if is_boosted else "epoch", ylabel="loss", yscale=scale)
     return ax
 
 

@@ -101,6 +101,23 @@ def test_constants_on_every_piece_and_corner(name, constants):
         assert_array_equal(loss_named(name, **constants)(scores, np.full(len(scores), target)), expected)
 
 
+def test_gamma():
+    scores = np.array([1e-12, -1e-7, 1e-3, 0.249, -0.249, 0.3, -17.1, 123.456])
+    for target in (1, 0.37, 1e9):
+        logs = [Decimal(target).ln() - Decimal(score) for score in scores]
+        expected = np.array([(t.exp() - 1 - t, 1 - t.exp(), t.exp()) for t in logs], float).T
+        found = loss_named("gamma")(scores, np.full(len(scores), target))
+        assert_allclose(found[0], expected[0], rtol=256 * EPS)
+        assert_allclose(found[1:], expected[1:], rtol=256 * EPS, atol=EPS)
+
+
+def test_losses_with_a_corner():
+    scores, targets = [1, 3, 7], [3, 3, 3]
+    assert_array_equal(loss_named("absolute_error")(scores, targets), [[2, 0, 4], [-1, -1, 1], [1, 1, 1]])
+    expected = [[1.5, 0, 1], [-0.75, -0.75, 0.25], [1, 1, 1]]
+    assert_array_equal(loss_named("pinball", quantile=0.75)(scores, targets), expected)
+
+
 def test_poisson_keeps_its_digits_near_the_optimum():
     scores = np.array([1e-12, -1e-7, 1e-3, 0.249, -0.249])
     expected = [float(poisson(Decimal(score), Decimal(1))[0]) for score in scores]

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 from fastml import plot
 from fastml.decomposition import PCA
+from fastml.ensemble import HistGradientBoostingRegressor
 from fastml.linear_model import GradientDescentRegressor, LinearRegression
 
 
@@ -42,6 +43,16 @@ def test_the_loss_curve(ax):
     assert ax.get_yscale() == "log"
     with pytest.raises(ValueError, match="loss_curve_"):
         plot.loss_curve(LinearRegression())
+
+
+@pytest.mark.parametrize("holds_out", [False, True])
+def test_the_curves_of_boosting(holds_out, ax, rng):
+    X = rng.normal(size=(200, 2))
+    model = HistGradientBoostingRegressor(max_iter=5, early_stopping=holds_out).fit(X, X[:, 0])
+    lines = plot.loss_curve(model, ax=ax).lines
+    assert [line.get_label() for line in lines] == ["training", "validation"][: 1 + holds_out]
+    for line, curve in zip(lines, (model.loss_curve_, model.validation_loss_curve_), strict=False):
+        assert_allclose(line.get_xydata(), np.column_stack([np.arange(6), curve]))
 
 
 def test_explained_variance(ax):

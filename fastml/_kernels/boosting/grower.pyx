@@ -530,12 +530,14 @@ cdef class Grower(Job):
         cdef Split best[2]
         cdef const Search* search
         cdef Py_ssize_t quad, start
+        cdef double score
         cdef int which
         for which in range(self.n_searches):
             search = &self.searches[which]
             if not (which and self.subtracts):
                 self.gather_band(band, search, worker)
-            best[which].score = max(0.0, -search.parent.total.gradient * self.nodes[search.node].step * (1 + ROUNDING))
+            score = -search.parent.total.gradient * self.nodes[search.node].step
+            best[which].score = score + ROUNDING * fabs(score)
             best[which].feature = best[which].column = NO_FEATURE
         if self.stopped:  # the histograms may be incomplete
             return

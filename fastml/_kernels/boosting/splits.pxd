@@ -4,6 +4,7 @@
 # A split gains its children's scores less its own (Chen and Guestrin, 2016, "XGBoost: A Scalable Tree Boosting
 # System"). Of equal splits, that on the lowest column wins.
 
+from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
@@ -27,6 +28,7 @@ from fastml._kernels.base.simd cimport (
     shift_right,
     splat,
     store,
+    vabs,
     vec,
     vmax,
     vmin,
@@ -80,7 +82,7 @@ cdef inline bint beats(double score, int feature, int column, const Split* best)
 cdef inline vec split_scores(
     ivec gradient, ivec rest, const Parent* parent, const SplitRules* rules, bint has_slopes, vec slopes
 ) noexcept nogil:
-    """The scores of splits with these sums on the left, or 0 for those that are not allowed."""
+    """The scores of splits with these sums on the left, or minus infinity for those that are not allowed."""
     cdef vec bias = splat(1.5 * 2.0 ** 52)
     cdef vec left_gradient = as_doubles(gradient + as_integers(bias)) - bias
     cdef vec right_gradient = <double>parent.total.gradient - left_gradient
@@ -102,7 +104,7 @@ cdef inline vec split_scores(
         score = -mul_add(left_gradient, left_step, right_gradient * right_step)
     else:
         score = mul_add(left_gradient * left_gradient, right, right_gradient * right_gradient * left) / (left * right)
-    return vselect(allowed, score, splat(0))
+    return vselect(allowed, score, splat(-INFINITY))
 
 
 cdef inline inlined scan_lanes(
@@ -118,7 +120,7 @@ cdef inline inlined scan_lanes(
         slopes[2 * j] = slopes[2 * j + 1] = features[first + j].slope
     cdef ivec rising = iload(bins) if missing_left else isplat(0)
     cdef ivec falling = iload(totals) - iload(bins) + rising
-    cdef vec scores, top = splat(0), top_step = splat(0), this_step = splat(0)
+    cdef vec scores, top = splat(-INFINITY), top_step = splat(0), this_step = splat(0)
     for step in range(n_bins // 2):
         rising = rising + iload(bins + (1 + step) * QUAD)
         scores = split_scores(
@@ -129,7 +131,7 @@ cdef inline inlined scan_lanes(
         top = vmax(scores, top)
         this_step = this_step + 1.0
     if missing_left:  # a split of the missing from the rest was also met with them on the right, and that one stands
-        top = top * (1 - 2.0 ** -48)
+        top = top - vabs(top) * 2.0 ** -48
     if not bits(at_most(splat(best.score), top)):
         return
     for j in range(LANES):
