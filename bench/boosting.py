@@ -59,7 +59,9 @@ def loss(predicted: Array, truth: Array) -> float:
     return float(-np.log(chances[np.arange(len(truth)), truth]).mean())
 
 
-def fit_job(name: str, goal: float, inputs: Callable[[], Split], rounds: int = 100, categories: Any = ()) -> Job:
+def fit_job(
+    name: str, goal: float, inputs: Callable[[], Split], rounds: int = 100, categories: Any = (), tolerance: float = 0.03
+) -> Job:
     def run(library: str, X: Array, y: Array, queries: Array, truth: Array) -> Array:
         return FITS[library](library, X, y, rounds, list(categories))(queries)
 
@@ -68,7 +70,7 @@ def fit_job(name: str, goal: float, inputs: Callable[[], Split], rounds: int = 1
         return min(loss(predicted, split[-1]), loss(run("fastml", *split), split[-1]))
 
     libraries = [library for library, fit in FITS.items() if not categories or fit is not by_xgboost]
-    return Job(f"boosting, {name}", goal, inputs, {library: partial(run, library) for library in libraries}, answer, 0.03)
+    return Job(f"boosting, {name}", goal, inputs, {library: partial(run, library) for library in libraries}, answer, tolerance)
 
 
 @cache
@@ -88,7 +90,8 @@ def predict_job(name: str, n: int, tolerance: float) -> Job:
 
 JOBS = [
     fit_job("table 1,200,000 x 20", 2, lambda: table_split(1_200_000, 20)),
-    fit_job("regression, table 24,000 x 20", 2.5, lambda: table_split(24_000, 20, False)),
+    # How soon the trees come upon x0 x1 is luck at this size: over ten samples, losses ran from 0.17 to 0.27.
+    fit_job("regression, table 24,000 x 20", 2.5, lambda: table_split(24_000, 20, False), tolerance=0.3),
     fit_job("flights", 2, tables.flights),
     fit_job("letter, 50 rounds", 1.5, tables.letter, 50),
     fit_job("12,000 digits, 10 rounds", 2, lambda: digits_split(10_000, 2000), 10),
