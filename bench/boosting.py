@@ -23,7 +23,10 @@ def by_estimator(library: str, X: Array, y: Array, rounds: int, categories: list
 
 
 def by_lightgbm(library: str, X: Array, y: Array, rounds: int, categories: list[int]) -> Predict:
-    options: dict[str, Any] = {"objective": {0: "regression", 2: "binary"}.get(n_classes(y), "multiclass"), "verbose": -1}
+    options: dict[str, Any] = {
+        "objective": {0: "regression", 2: "binary"}.get(n_classes(y), "multiclass"),
+        "verbose": -1,
+    }
     if n_classes(y) > 2:
         options["num_class"] = n_classes(y)
     rows = use("lightgbm.Dataset")(X, y, categorical_feature=categories or "auto")
@@ -60,7 +63,12 @@ def loss(predicted: Array, truth: Array) -> float:
 
 
 def fit_job(
-    name: str, goal: float, inputs: Callable[[], Split], rounds: int = 100, categories: Any = (), tolerance: float = 0.03
+    name: str,
+    goal: float,
+    inputs: Callable[[], Split],
+    rounds: int = 100,
+    categories: Any = (),
+    tolerance: float = 0.03,
 ) -> Job:
     def run(library: str, X: Array, y: Array, queries: Array, truth: Array) -> Array:
         return FITS[library](library, X, y, rounds, list(categories))(queries)
@@ -70,7 +78,9 @@ def fit_job(
         return min(loss(predicted, split[-1]), loss(run("fastml", *split), split[-1]))
 
     libraries = [library for library, fit in FITS.items() if not categories or fit is not by_xgboost]
-    return Job(f"boosting, {name}", goal, inputs, {library: partial(run, library) for library in libraries}, answer, tolerance)
+    return Job(
+        f"boosting, {name}", goal, inputs, {library: partial(run, library) for library in libraries}, answer, tolerance
+    )
 
 
 @cache

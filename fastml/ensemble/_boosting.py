@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._core.data.class_weight import class_weights
-from fastml._core.data.frames import column_names, is_frame
+from fastml._core.data.frames import column_names
 from fastml._core.data.sparse import Matrix, as_any_matrix, lent
 from fastml._core.data.targets import as_classes, as_targets, encode_labels
 from fastml._core.data.validation import (
@@ -39,10 +39,12 @@ from fastml._core.trees.structure import Tree
 from fastml._core.trees.walker import Walker, as_samples
 from fastml.ensemble import _boosting_objectives as objectives
 from fastml.ensemble._boosting_objectives import LOG_LINKED, Objective
-from fastml.ensemble._boosting_options import growth_of
+from fastml.ensemble._boosting_options import categorical_columns, growth_of
 from fastml.ensemble._boosting_rounds import Part, Rounds, hold_out, normalised
 
 _MANY_ROWS = 10_000  # above which early stopping is the default; a scorer sees about as many training rows
+_SIGNS = np.array([1.0, -1.0])
+_GREATEST_EXPONENT = 709.0
 _CURVES = ("loss_curve_", "validation_loss_curve_", "train_score_", "validation_score_")
 
 
@@ -51,6 +53,7 @@ class HistGradientBoosting(Estimator):
     _walker: Walker | None = None
     _seen: tuple[Any, Array] | None = None  # while a scorer runs: its X, and the scores of those rows
     _edges: Array  # the thresholds between each column's bins in turn; a column's last is infinite
+    _gains: Array  # by column
     trees_: list[Tree]
     baseline_: Array
     categories_: Categories | None
@@ -121,7 +124,7 @@ class HistGradientBoosting(Estimator):
             model._edges = rounds.layout.thresholds
             model._boost(rounds)
         model._restore()
-        self.__dict__ = vars(model)
+        self.__dict__ = model.__dict__
         return self
 
     def _start(self, X: Any, y: Any, sample_weight: Any, resumes: bool) -> Part:
@@ -134,10 +137,9 @@ class HistGradientBoosting(Estimator):
                 )
             encoded, categories = self._encoded(X), self.categories_
         else:
-            by_type = isinstance(self.categorical_features, str) and self.categorical_features == "from_dtype"
-            choice = None if by_type and not is_frame(X) else self.categorical_features
-            encoded, categories = learn_categories(X, choice)
-        matrix = _without_infinity(as_any_matrix(encoded.matrix if type(encoded) is Encoded else encoded, "X"), "X")
+            encoded, categories = learn_categories(X, categorical_columns(X, self.categorical_features))
+        matrix: Any = as_any_matrix(encoded.matrix if type(encoded) is Encoded else encoded, "X")
+        _require_no_infinity(matrix, "X")
         n, d = matrix.shape
         targets, weights, described = self._targets(y, n, as_sample_weight(sample_weight, n))
         if resumes:
@@ -161,7 +163,8 @@ class HistGradientBoosting(Estimator):
 
     def _held_out(self, X: Any, y: Any, sample_weight: Any) -> Part:
         encoded = self._encoded(X)
-        matrix = _without_infinity(encoded.matrix, "X_val")
+        matrix = encoded.matrix
+        _require_no_infinity(matrix, "X_val")
         weights = as_sample_weight(sample_weight, len(matrix))
         return Part(encoded, matrix, None, self._held_out_targets(y, len(matrix), weights), weights).present()
 
@@ -191,7 +194,8 @@ class HistGradientBoosting(Estimator):
         tol = as_real(self.tol, "tol", 0)
         scorer = self._scorer()
         n_parts, unit = len(rounds.parts), rounds.objective.loss_unit
-        losses, scores, grown = [], [], []
+        losses, scores = [], []  # by round, and then by part
+        grown: list[Array] = []
         first_round = self.n_iter_
         earlier = (self.validation_score_ if n_parts > 1 else self.train_score_)[:-1]
         constants = [objectives.omitted_constant(self.loss, part.targets, part.weights) for part in rounds.parts]
@@ -269,7 +273,8 @@ class HistGradientBoosting(Estimator):
     def _encoded(self, X: Any) -> Encoded:
         self._require_fitted()
         numbers = X if self.categories_ is None else apply_categories(X, self.categories_)
-        return Encoded(self._like_fitted(numbers, sparse=True), X)
+        matrix: Any = self._like_fitted(numbers, sparse=True)
+        return Encoded(matrix, X)
 
     def _scores(self, X: Any) -> Array:
         """The baseline plus the trees' values: (rows, n_trees_per_iteration_)."""
@@ -291,10 +296,9 @@ class HistGradientBoosting(Estimator):
             yield sums.copy()
 
 
-def _without_infinity(matrix: Matrix, name: str) -> Matrix:
+def _require_no_infinity(matrix: Matrix, name: str) -> None:
     if isinstance(matrix, np.ndarray):
         refuse_infinity(matrix, name)
-    return matrix
 
 
 @public
@@ -541,8 +545,8 @@ class HistGradientBoostingClassifier(Classifier, HistGradientBoosting):
         if len(self.classes_) == 1:
             return np.ones_like(scores)
         if len(self.classes_) == 2:
-            odds_against = np.exp(np.minimum(np.concatenate([scores, -scores], axis=1), 709))
-            return 1 / (1 + odds_against)
+            odds_against = np.exp(np.minimum(scores * _SIGNS, _GREATEST_EXPONENT))
+            return np.reciprocal(odds_against + 1)
         scores -= scores.max(axis=1, keepdims=True)
         np.exp(scores, out=scores)
         scores /= scores.sum(axis=1, keepdims=True)

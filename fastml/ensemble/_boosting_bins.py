@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -65,23 +66,43 @@ def _cut_dense(X: Array, rows: Array | None, weights: Array | None, max_bins: in
         values = columns.astype(np.float64, copy=False).ravel()
         return cut_columns(values, sorted_weights, n * np.arange(len(columns) + 1), np.zeros(len(columns)), max_bins)
 
-    batches = side_by_side(cut_batch, range(0, d, width), 8.0 * n * d)
-    thresholds, n_bins, n_nonzero, has_missing = map(np.concatenate, zip(*batches, strict=True))
-    return thresholds, n_bins, n_nonzero, has_missing
+    return _joined(side_by_side(cut_batch, range(0, d, width), 8.0 * n * d))
 
 
 def _cut_sparse(X: Csr, weights: Array | None, max_bins: int) -> Cuts:
-    by_value = X.data.argsort()
-    n_stored = len(by_value)
-    order = by_value[np.sort(X.indices[by_value] * np.int64(n_stored) + np.arange(n_stored)) % max(n_stored, 1)]
-    counts = np.bincount(X.indices, minlength=X.shape[1])
+    d = X.shape[1]
+    entries = _grouped(X.indices)
+    counts = np.bincount(X.indices, minlength=d)
+    starts = np.r_[0, counts.cumsum()]
     zeros = (len(X) - counts).astype(np.float64)
+    stored_weights = None
     if weights is not None:
-        stored = weights.repeat(np.diff(X.indptr))
-        left_over = weights.sum() - np.bincount(X.indices, stored, X.shape[1])
+        stored_weights = weights.repeat(np.diff(X.indptr))
+        left_over = weights.sum() - np.bincount(X.indices, stored_weights, d)
         zeros = np.where(zeros > 0, np.maximum(left_over, weights.min()), 0)
-        weights = stored[order]
-    return cut_columns(X.data[order].astype(np.float64), weights, np.r_[0, counts.cumsum()], zeros, max_bins)
+
+    def cut_batch(columns: tuple[int, int]) -> Cuts:
+        first, end = columns
+        chosen = entries[starts[first] : starts[end]]
+        chosen = chosen[X.data[chosen].argsort()]
+        chosen = chosen[_grouped(X.indices[chosen])]
+        values = X.data[chosen].astype(np.float64)
+        sorted_weights = None if stored_weights is None else stored_weights[chosen]
+        return cut_columns(values, sorted_weights, starts[first : end + 1] - starts[first], zeros[first:end], max_bins)
+
+    edges = np.unique(np.r_[0, starts.searchsorted(np.arange(0, len(entries), _VALUES_PER_BATCH)), d])
+    return _joined(side_by_side(cut_batch, pairwise(edges), 40.0 * len(entries)))
+
+
+def _grouped(columns: Array) -> Array:
+    """The stable order that sorts these columns. Sorting them with their places as low bits is the quickest way."""
+    shift = len(columns).bit_length()
+    return np.sort(columns.astype(np.int64) << shift | np.arange(len(columns))) & (1 << shift) - 1
+
+
+def _joined(batches: list[Cuts]) -> Cuts:
+    thresholds, n_bins, n_nonzero, has_missing = map(np.concatenate, zip(*batches, strict=True))
+    return thresholds, n_bins, n_nonzero, has_missing
 
 
 def _numeric_features(
@@ -123,7 +144,7 @@ def _categorical_features(X: Matrix, rows: Array | None, n_categories: Array) ->
         for start in range(0, len(kept), _CATEGORIES_PER_FEATURE):
             members.append(np.sort(kept[start : start + _CATEGORIES_PER_FEATURE]))
             shares.append(counts[members[-1]].sum() / len(codes))
-            features.append((first, column, len(members[-1]) + 1, 0, 0, True, shares[-1] < 1, 0))
+            features.append((first, column, len(members[-1]) + 1, 0, 0, True, is_divided, shares[-1] < 1, 0))
         first += n_categories[column]
     return np.array(features, FEATURE), np.array(shares), members
 
@@ -147,7 +168,7 @@ def lay_out(
     """The layout for training on these rows of X (None for all), which have these weights."""
     numeric, shares, thresholds = _numeric_features(X, rows, weights, n_categories < 0, max_bins, least_count)
     categorical, category_shares, members = _categorical_features(X, rows, n_categories)
-    gap = np.array([(0, _NOWHERE, 1, 0, 0, False, False, 0)], FEATURE)
+    gap = np.array([(0, _NOWHERE, 1, 0, 0, False, False, False, 0)], FEATURE)
     found, shares = np.concatenate([numeric, categorical, gap]), np.concatenate([shares, category_shares, [0]])
     found["slope"][:-1] = slopes[found["column"][:-1]]
 

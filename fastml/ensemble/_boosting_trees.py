@@ -101,7 +101,9 @@ def stored_trees(
     with np.errstate(all="ignore"):
         gains_below = records["gain_below"] * gain_unit
     sizes = np.array([len(tree) for tree in grown])
-    flat = Flat(sizes, nodes, records["value"] * unit, records["count"], records["depth"], gains_below, remainders, lists)
+    flat = Flat(
+        sizes, nodes, records["value"] * unit, records["count"], records["depth"], gains_below, remainders, lists
+    )
     return separated(flat, n_columns), np.bincount(features["column"], records["gain"][splits], n_columns)
 
 

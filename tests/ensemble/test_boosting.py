@@ -4,6 +4,8 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import sklearn.ensemble
 from numpy.testing import assert_allclose, assert_array_equal
@@ -156,12 +158,24 @@ class TestWhereThePeerIsWrong:
             assert (slope * np.diff(model.predict(grid).reshape(100, 30)) >= 0).all()
 
 
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_text_is_categorical_and_numbers_are_not(library):
+    columns = {"text": [None, "a", "b"] * 30, "number": [None, 1.5, 2.5] * 30}
+    forms = {"pandas": lambda columns: pd.DataFrame(columns, dtype=object), "polars": pl.DataFrame, "pyarrow": pa.table}
+    frame, y = forms[library](columns), [0, 1, 2] * 30
+    model = Classifier(max_iter=2).fit(frame, y)
+    assert model.is_categorical_.tolist() == [True, False]
+    assert model.predict(frame).tolist() == y
+
+
 def test_any_number_of_categories(rng):
     codes, effects = rng.integers(1500, size=45_000), rng.normal(size=1500)
     frame = pd.DataFrame({"shop": [f"s{code}" for code in codes], "noise": rng.normal(size=len(codes))})
     model = Regressor(max_iter=30, learning_rate=0.3, random_state=0).fit(frame, effects[codes])
     assert model.is_categorical_.tolist() == [True, False]
     assert model.score(frame, effects[codes]) > 0.98
+    by_noise = Regressor(max_iter=10, random_state=0).fit(frame, frame["noise"] / 4 + rng.normal(size=len(codes)))
+    assert by_noise.feature_importances_[0] < 0.01
     unseen, missing = pickle.loads(pickle.dumps(model)).predict(pd.DataFrame({"shop": ["new", None], "noise": 0.0}))
     assert unseen == missing
 
@@ -283,6 +297,8 @@ def test_refusals_of_data():
 
 
 def test_the_census_table(data):
-    train, test = (pd.read_csv(data(f"classification/adult_{part}.csv.gz"), na_values="?") for part in ("train", "test"))
+    train, test = (
+        pd.read_csv(data(f"classification/adult_{part}.csv.gz"), na_values="?") for part in ("train", "test")
+    )
     model = Classifier(random_state=0).fit(train.drop(columns="income"), train["income"])
     assert roc_auc_score(test["income"], model.predict_proba(test.drop(columns="income"))[:, 1]) > 0.926

@@ -138,7 +138,9 @@ def test_threads_change_no_bit(n, d, n_classes, options, rng):
     assert_array_equal(results[2], results[0])
 
 
-@pytest.mark.parametrize("options", [{}, {"max_leaf_nodes": None, "min_samples_leaf": 2}, {"categorical_features": [1, 3]}])
+@pytest.mark.parametrize(
+    "options", [{}, {"max_leaf_nodes": None, "min_samples_leaf": 2}, {"categorical_features": [1, 3]}]
+)
 def test_the_partition_agrees_with_the_walker(options, rng):
     """The losses come from the rows' bins, in training and held out alike; predictions come from X."""
     X, y = mixed_table(12_000, 70, rng)

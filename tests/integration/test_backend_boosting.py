@@ -34,7 +34,11 @@ CASES = {
     "codes": (Regressor(categorical_features=[2], random_state=0, **STOPPING), NUMBERS, TARGET),
     "named slopes": (Regressor(monotonic_cst={"d": 1}, **SMALL), FRAME, TARGET),
     "two classes": (Classifier(scoring="accuracy", random_state=1, **STOPPING), FRAME, TARGET > 1.4),
-    "three classes": (Classifier(class_weight="balanced", random_state=2, **STOPPING), NUMBERS, np.digitize(TARGET, [1, 2])),
+    "three classes": (
+        Classifier(class_weight="balanced", random_state=2, **STOPPING),
+        NUMBERS,
+        np.digitize(TARGET, [1, 2]),
+    ),
 }
 each_case = pytest.mark.parametrize(("model", "X", "y"), CASES.values(), ids=CASES)
 

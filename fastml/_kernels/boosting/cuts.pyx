@@ -20,7 +20,7 @@ cdef inline void enter(Tally* tally, double value, double weight) noexcept nogil
     if tally.count and tally.values[tally.count - 1] == value:
         tally.weights[tally.count - 1] += weight
     else:
-        tally.values[tally.count] = value + 0.0  # -0 becomes 0
+        tally.values[tally.count] = value
         tally.weights[tally.count] = weight
         tally.count += 1
 
@@ -28,7 +28,7 @@ cdef inline void enter(Tally* tally, double value, double weight) noexcept nogil
 cdef inline double midway(const Tally* tally, Py_ssize_t i) noexcept nogil:
     """Between value i and the next. No float lies between two adjacent ones."""
     cdef double low = tally.values[i], high = tally.values[i + 1], middle = low / 2 + high / 2
-    return middle + 0.0 if low <= middle < high else low
+    return middle if low <= middle < high else low
 
 
 cdef double bin_weight(const Tally* tally, int n_bins, int* n_heavy) noexcept nogil:

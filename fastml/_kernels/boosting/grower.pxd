@@ -19,6 +19,7 @@ cdef struct GrowthOptions:
 cdef struct Lesson:  # what one tree learns from
     const float* pairs  # (n_training, 2), as in Gradients
     double gradient_bound, curvature_bound  # the sums of their sizes
+    double dispersion  # the sum of the squared gradients, over that of the curvatures
     double* scores  # IN and OUT (n_rows,)
     const double* targets  # (n_rows,)
     const double* weights  # (n_rows,), or null

@@ -265,6 +265,7 @@ cdef class Grower(Job):
         self.rules.least_curvature = max(self.options.least_curvature * scale, 1.0)
         self.rules.l2 = min(self.options.l2 * scale, 1e100)
         self.rules.smoothing = self.options.smoothing * scale
+        self.rules.dispersion = self.lesson.dispersion * self.gradients.gradient_scale ** 2 / scale
 
     cdef void start_block(self, Py_ssize_t block, int worker) noexcept nogil:
         cdef uint32_t* rows = self.rows
@@ -618,7 +619,8 @@ cdef class Grower(Job):
                 if weights:
                     weights[count] = self.lesson.weights[row]
                 count += 1
-        self.nodes[node].step = self.options.learning_rate * quantile_of(residuals, weights, count, self.options.quantile)
+        cdef double step = quantile_of(residuals, weights, count, self.options.quantile)
+        self.nodes[node].step = self.options.learning_rate * step
 
     cdef void update_scores(self, Py_ssize_t block, int worker) noexcept nogil:
         cdef double* scores = self.lesson.scores

@@ -14,13 +14,17 @@ from fastml._kernels.boosting.grower cimport Grower, Lesson
 from fastml._kernels.boosting.table cimport BinnedTable
 from fastml._kernels.loss.losses cimport Loss, LossRun
 
-import numpy as np
-
 cnp.import_array()
 
 cdef enum:
     RUN = 256  # rows whose terms stay in the cache
     ROWS_PER_CHUNK = 8 * RUN
+
+cdef enum:  # what is summed for each score
+    GRADIENT_SIZES
+    CURVATURES
+    GRADIENT_SQUARES
+    N_SUMS
 
 cdef double LEAST_BALANCE = 0.8  # of the threads' time that whole trees must fill, for them to go side by side
 cdef double SHARED_TREE_NANOSECONDS = 1e6  # for each thread, from which one tree keeps them all busy
@@ -40,7 +44,7 @@ cdef class Booster(Job):
     cdef Py_ssize_t stride
     cdef double* buffers  # (most_threads, 3 n_scores + 2, RUN)
     cdef Py_ssize_t n_training_chunks, n_chunks
-    cdef double* chunk_sums  # (n_chunks, 1 + 2 n_scores): the loss, then each score's |gradient| and curvature
+    cdef double* chunk_sums  # (n_chunks, 1 + N_SUMS n_scores): the loss, and then each score's sums
     cdef double* sums  # the same, of all the training rows
     cdef int most_threads
     cdef list growers, trees
@@ -68,8 +72,8 @@ cdef class Booster(Job):
         self.pairs = self.new_floats(2 * self.n_scores * self.stride)
         self.n_training_chunks = ceil_div(table.n_training, ROWS_PER_CHUNK)
         self.n_chunks = self.n_training_chunks + ceil_div(table.n_rows - table.n_training, ROWS_PER_CHUNK)
-        self.chunk_sums = self.new_doubles(self.n_chunks * (1 + 2 * self.n_scores))
-        self.sums = self.new_doubles(1 + 2 * self.n_scores)
+        self.chunk_sums = self.new_doubles(self.n_chunks * (1 + N_SUMS * self.n_scores))
+        self.sums = self.new_doubles(1 + N_SUMS * self.n_scores)
 
         cdef double tree_time = table.n_training * (table.updates_per_row + 5)
         tree_time += 0.5 * options["max_leaves"] * table.quad_starts[table.n_quads]
@@ -85,7 +89,7 @@ cdef class Booster(Job):
 
     def evaluate(self):
         """Find the gradients. Returns the weighted sums of the loss: over the training rows, and those held out."""
-        cdef Py_ssize_t chunk, i, width = 1 + 2 * self.n_scores
+        cdef Py_ssize_t chunk, i, width = 1 + N_SUMS * self.n_scores
         cdef double held_out = 0, size = 0
         self.n_threads = self.most_threads
         with nogil:
@@ -96,20 +100,20 @@ cdef class Booster(Job):
                 self.sums[i] += self.chunk_sums[chunk * width + i]
         for chunk in range(self.n_training_chunks, self.n_chunks):
             held_out += self.chunk_sums[chunk * width]
-        for i in range(1, width):
-            size += self.sums[i]
+        for i in range(self.n_scores):
+            size += self.sums[1 + N_SUMS * i + GRADIENT_SIZES] + self.sums[1 + N_SUMS * i + CURVATURES]
         if not size < 1e38:  # the greatest float32
             raise ValueError("Boosting diverged: the gradients overflowed. Lower learning_rate.")
         return self.sums[0], held_out
 
     cdef void evaluate_chunk(self, Py_ssize_t chunk, int worker) noexcept nogil:
         cdef Py_ssize_t start = chunk * ROWS_PER_CHUNK, end = self.table.n_training
-        cdef double* sums = self.chunk_sums + chunk * (1 + 2 * self.n_scores)
+        cdef double* sums = self.chunk_sums + chunk * (1 + N_SUMS * self.n_scores)
         if chunk >= self.n_training_chunks:
             start = self.table.n_training + (chunk - self.n_training_chunks) * ROWS_PER_CHUNK
             end = self.table.n_rows
         end = min(end, start + ROWS_PER_CHUNK)
-        memset(sums, 0, (1 + 2 * self.n_scores) * sizeof(double))
+        memset(sums, 0, (1 + N_SUMS * self.n_scores) * sizeof(double))
         while start < end:
             self.evaluate_run(start, min(<Py_ssize_t>RUN, end - start), sums, worker)
             start += RUN
@@ -135,7 +139,7 @@ cdef class Booster(Job):
             for i in range(count):
                 weights[i] = 1
 
-        cdef vec total = splat(0), gradient, curvature, gradient_total
+        cdef vec total = splat(0), gradient, curvature, gradient_total, squares
         for i in range(n_vectors):
             total = total + weighted(values, weights, i, count)
         sums[0] += lane_sum(total)
@@ -144,15 +148,17 @@ cdef class Booster(Job):
         cdef float* pairs
         for k in range(self.n_scores):
             pairs = self.pairs + 2 * (k * self.stride + start)
-            total = gradient_total = splat(0)
+            total = gradient_total = squares = splat(0)
             for i in range(n_vectors):
                 gradient = weighted(gradients + k * RUN, weights, i, count)
                 curvature = weighted(curvatures + k * RUN, weights, i, count)
                 store_float_pairs(pairs + 2 * i * LANES, gradient, curvature)
                 gradient_total = gradient_total + vabs(gradient)
+                squares = squares + gradient * gradient
                 total = total + curvature
-            sums[1 + 2 * k] += lane_sum(gradient_total)
-            sums[2 + 2 * k] += lane_sum(total)
+            sums[1 + N_SUMS * k + GRADIENT_SIZES] += lane_sum(gradient_total)
+            sums[1 + N_SUMS * k + CURVATURES] += lane_sum(total)
+            sums[1 + N_SUMS * k + GRADIENT_SQUARES] += lane_sum(squares)
 
     def grow(self, uint64_t seed, Py_ssize_t round_number):
         """Add a tree to each score, from the gradients last found, and return each one's records."""
@@ -163,10 +169,12 @@ cdef class Booster(Job):
         return self.trees
 
     cdef int grow_tree(self, Py_ssize_t k, int worker) except -1 nogil:
+        cdef const double* sums = self.sums + 1 + N_SUMS * k
         cdef Lesson lesson = Lesson(
             pairs=self.pairs + 2 * k * self.stride,
-            gradient_bound=self.sums[1 + 2 * k],
-            curvature_bound=self.sums[2 + 2 * k],
+            gradient_bound=sums[GRADIENT_SIZES],
+            curvature_bound=sums[CURVATURES],
+            dispersion=sums[GRADIENT_SQUARES] / sums[CURVATURES],
             scores=self.scores + k * self.table.n_rows,
             targets=self.targets,
             weights=self.weights,

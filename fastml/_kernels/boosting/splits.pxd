@@ -49,6 +49,7 @@ cdef struct SplitRules:
     double least_curvature  # likewise; positive
     double l2
     double smoothing  # added to each category's curvature, to rank it
+    double dispersion  # the score that noise alone gives to one free value
     bint has_slopes
 
 cdef struct Parent:  # the node to be split
@@ -190,12 +191,13 @@ cdef inline void scan_categories(
 ) noexcept nogil:
     """The best subset is a run from one end of the ranking (Fisher, 1958, "On Grouping for Maximum Homogeneity").
 
-    The run goes left and is the shorter side, so the categories that are not ranked go with the longer.
+    The run goes left and is the shorter side, so the categories that are not ranked go with the longer. Among thousands of
+    categories some subset always seems to gain, so a divided column pays for each one that it ranks.
     """
     cdef uint8_t order[MOST_BINS]
     cdef int n = rank_categories(bins, features[feature].n_bins, parent, rules, order)
     cdef int i, from_top, length, bin
-    cdef double score
+    cdef double score, penalty = n * rules.dispersion if features[feature].is_divided else 0
     cdef Sums left
     if n < 2:
         return
@@ -204,7 +206,7 @@ cdef inline void scan_categories(
         length = 0
         for i in range((n + 1) // 2 - from_top):
             left = plus(left, bins[order[n - 1 - i if from_top else i] * QUAD])
-            score = lane(
+            score = -penalty + lane(
                 split_scores(isplat(left.gradient), isplat(left.rest), parent, rules, rules.has_slopes, splat(0)), 0
             )
             if beats(score, feature, features[feature].column, best):

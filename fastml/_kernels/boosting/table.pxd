@@ -16,6 +16,7 @@ cdef struct Feature:
     int32_t band  # of a sparse feature
     uint8_t usual_bin  # that of the rows for which a sparse feature has no entry
     uint8_t is_categorical
+    uint8_t is_divided  # it is one of several that share a column's categories
     uint8_t has_missing  # among the training rows
     int8_t slope  # 1 if the model must rise with it, and -1 if it must fall
 

@@ -6,14 +6,14 @@ band a row lists the histogram's entries that it adds to.
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+from libc.stdint cimport INT64_MIN, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memchr, memcpy, memset
 
 from fastml._kernels.arrays.rows cimport DOUBLES, Rows, pick
 from fastml._kernels.base.arena cimport Arena
 from fastml._kernels.base.counting_sort cimport claim_place
 from fastml._kernels.base.pool cimport Job, Task
-from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div, prefetch
+from fastml._kernels.base.scalar cimport ceil_div
 
 import numpy as np
 
@@ -27,6 +27,7 @@ FEATURE = np.dtype(
         ("band", "i4"),
         ("usual_bin", "u1"),
         ("is_categorical", "?"),
+        ("is_divided", "?"),
         ("has_missing", "?"),
         ("slope", "i1"),
     ],
@@ -38,6 +39,8 @@ BIN_LIMIT = MOST_BINS
 cdef enum:
     NOWHERE = -1  # in place of a feature, or of a feature's bin
     GROUP = 8  # rows whose searches are interleaved
+    LONGEST_BATCH = 128  # rows
+    VALUES_PER_BATCH = 1 << 16
     ROWS_PER_CHUNK = 1024
 
 
@@ -45,26 +48,29 @@ cdef inline void* data_of(cnp.ndarray array) noexcept:
     return cnp.PyArray_DATA(array)
 
 
-cdef inline void search(
-    const double* thresholds, Py_ssize_t n, const double* values, int count, uint8_t* bins
-) noexcept nogil:
-    """The bins of `count` values, by binary searches. The last of the n thresholds is infinite, and none is -0.
+cdef inline uint64_t key_of(double value) noexcept nogil:
+    """An integer that orders as the value does, and is quicker to compare."""
+    cdef int64_t bits
+    value += 0.0  # -0 becomes 0
+    memcpy(&bits, &value, sizeof(double))
+    return bits ^ (bits >> 63 | INT64_MIN)
 
-    Each step goes by the sign of a difference, since the compiler would turn a comparison into a branch.
-    """
+
+cdef inline void search(
+    const uint64_t* thresholds, Py_ssize_t n, const double* values, int count, uint8_t* bins
+) noexcept nogil:
+    """The bins of `count` values, by binary searches without branches. The last of the n thresholds is infinite."""
     cdef Py_ssize_t below[GROUP]
-    cdef double gap
-    cdef int64_t gap_bits
+    cdef uint64_t keys[GROUP]
     cdef Py_ssize_t half
     cdef int i
     for i in range(count):
         below[i] = 0
+        keys[i] = key_of(values[i])
     while n > 1:
         half = n >> 1
         for i in range(count):
-            gap = thresholds[below[i] + half - 1] - values[i]
-            memcpy(&gap_bits, &gap, sizeof(double))
-            below[i] += half & (gap_bits >> 63)
+            below[i] += half & -<Py_ssize_t>((thresholds + half - 1)[below[i]] < keys[i])
         n -= half
     for i in range(count):
         bins[i] = below[i] + 1 if values[i] == values[i] else MISSING_BIN
@@ -75,7 +81,7 @@ cdef class Reader(Job):
     """Bins some rows of one matrix. A first pass counts the sparse features' entries, and a second writes them."""
 
     cdef BinnedTable table
-    cdef const double* thresholds
+    cdef uint64_t* thresholds  # as keys
     cdef const int64_t* places  # by category: its feature times MOST_BINS plus its bin, or NOWHERE
     cdef const int64_t* feature_of  # by column: one of its features, or NOWHERE
     cdef const int64_t* sparse_columns  # those with a sparse feature
@@ -86,12 +92,16 @@ cdef class Reader(Job):
     cdef const Py_ssize_t* chosen  # its rows, or null for all
     cdef Py_ssize_t n_chosen, first_row  # the first of them is this row of the table
     cdef char* buffers  # (n_threads, buffer_bytes)
-    cdef Py_ssize_t buffer_bytes
+    cdef Py_ssize_t batch, buffer_bytes
     cdef bint counting
 
     def __init__(self, BinnedTable table, layout, X, chosen, Py_ssize_t first_row):
         self.table = table
-        self.thresholds = <const double*>data_of(layout.thresholds)
+        cdef const double* thresholds = <const double*>data_of(layout.thresholds)
+        cdef Py_ssize_t i, n_thresholds = len(layout.thresholds)
+        self.thresholds = <uint64_t*>self.allocate(n_thresholds, sizeof(uint64_t))
+        for i in range(n_thresholds):
+            self.thresholds[i] = key_of(thresholds[i])
         self.places = <const int64_t*>data_of(layout.places)
         self.feature_of = <const int64_t*>data_of(layout.feature_of)
         self.sparse_columns = <const int64_t*>data_of(layout.sparse_columns)
@@ -102,7 +112,8 @@ cdef class Reader(Job):
             self.chosen = <const Py_ssize_t*>data_of(chosen)
         if isinstance(X, np.ndarray):
             self.values = Rows(X, scan=False)
-            self.buffer_bytes = GROUP * self.values.room(DOUBLES)
+            self.batch = max(<Py_ssize_t>GROUP, min(<Py_ssize_t>LONGEST_BATCH, VALUES_PER_BATCH // self.values.d))
+            self.buffer_bytes = self.batch * self.values.room(DOUBLES)
         else:
             self.values = Rows(X.data[:, None], scan=False)
             self.indices = <const int32_t*>data_of(X.indices)
@@ -125,18 +136,19 @@ cdef class Reader(Job):
             self.copy_by_row(self.first_row + start, end - start)
 
     cdef void read_dense(self, Py_ssize_t start, Py_ssize_t end, int worker) noexcept nogil:
-        cdef const double* rows[GROUP]
-        cdef Py_ssize_t count, i, j
+        """A batch of rows goes through one feature at a time, whose thresholds then stay in the cache."""
+        cdef const double* rows[LONGEST_BATCH + GROUP]
+        cdef Py_ssize_t count, i, j, f
         while start < end:
-            count = min(<Py_ssize_t>GROUP, end - start)
+            count = min(self.batch, end - start)
             self.values.fetch(
                 self.chosen, start, count, DOUBLES, self.buffers + worker * self.buffer_bytes, <const char**>rows
             )
-            self.fetch_early(start + count, min(start + 2 * GROUP, end))
-            if self.counting:
-                for i in range(count, GROUP):
-                    rows[i] = rows[0]
-                self.bin_group(rows, self.first_row + start, count)
+            for i in range(count, count + GROUP):
+                rows[i] = rows[0]
+            for f in range(self.table.n_dense if self.counting else 0):
+                for i in range(ceil_div(count, GROUP)):
+                    self.bin_group(f, rows + i * GROUP, self.first_row + start + i * GROUP, count - i * GROUP)
             for i in range(count):
                 for j in range(self.n_sparse_columns):
                     self.enter(self.first_row + start + i, self.sparse_columns[j], rows[i][self.sparse_columns[j]])
@@ -144,32 +156,26 @@ cdef class Reader(Job):
             if self.table.n_columns > ROWS_PER_CHUNK and self.cancelled(worker):
                 return
 
-    cdef void fetch_early(self, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
-        cdef Py_ssize_t i, line
-        for i in range(start, end):
-            for line in range(ceil_div(self.values.stride, CACHE_LINE)):
-                prefetch(self.values.data + pick(self.chosen, i) * self.values.stride + line * CACHE_LINE)
-
-    cdef void bin_group(self, const double** rows, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
+    cdef inline void bin_group(
+        self, Py_ssize_t f, const double** rows, Py_ssize_t first, Py_ssize_t count
+    ) noexcept nogil:
+        """Write a dense feature's bins for a group of rows, or for `count` if those are fewer."""
         cdef double values[GROUP]
         cdef uint8_t bins[GROUP]
-        cdef const Feature* feature
-        cdef uint8_t* out
-        cdef Py_ssize_t f, i, place
-        for f in range(self.table.n_dense):
-            feature = &self.table.features[f]
+        cdef const Feature* feature = &self.table.features[f]
+        cdef uint8_t* out = self.table.by_feature + f * self.table.n_rows + first
+        cdef Py_ssize_t i, place
+        for i in range(GROUP):
+            values[i] = rows[i][feature.column]
+        if feature.is_categorical:
             for i in range(GROUP):
-                values[i] = rows[i][feature.column]
-            if feature.is_categorical:
-                for i in range(GROUP):
-                    place = self.place_of(feature.column, values[i])
-                    bins[i] = place % MOST_BINS if place >= 0 and place // MOST_BINS == f else MISSING_BIN
-            else:
-                search(self.thresholds + feature.first, feature.n_bins - 1, values, GROUP, bins)
-            out = self.table.by_feature + f * self.table.n_rows + first
-            for i in range(GROUP):
-                if i < count:
-                    out[i] = bins[i]
+                place = self.place_of(feature.column, values[i])
+                bins[i] = place % MOST_BINS if place >= 0 and place // MOST_BINS == f else MISSING_BIN
+        else:
+            search(self.thresholds + feature.first, feature.n_bins - 1, values, GROUP, bins)
+        for i in range(GROUP):
+            if i < count:
+                out[i] = bins[i]
 
     cdef void read_sparse(self, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
         cdef Py_ssize_t f, i, row, entry

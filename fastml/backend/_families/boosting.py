@@ -13,7 +13,7 @@ from sklearn.preprocessing import LabelEncoder
 from sklearn.utils.multiclass import check_classification_targets
 
 from fastml import ensemble
-from fastml._core.data.frames import is_frame
+from fastml._core.data.frames import column_names
 from fastml._core.data.targets import is_missing
 from fastml._core.data.validation import Array
 from fastml._core.estimator import as_random_state
@@ -103,7 +103,7 @@ class HistGradientBoostingRegressor(Adapter):
     only: ClassVar = {"loss": _is_name, "warm_start": one_of(False), "tol": one_of(0)}
     fit_only = (*only, "scoring")
     takes_sparse = False
-    note = "a value that many rows share takes one bin, and other rows and features are drawn"
+    note = "a value that many rows share takes one bin, and max_features draws other features"
 
     def prepare(self, model: Any, X: Any) -> Any:
         """The original rounds large integers to floats."""
@@ -246,7 +246,7 @@ class HistGradientBoostingRegressor(Adapter):
         model, X = (*args, kwargs.get("X"), None)[:2]
         if method != "fit" and getattr(model, "_preprocessor", None) is not None:
             names = list(getattr(model, "feature_names_in_", []))
-            if names != (list(X.columns) if is_frame(X) else []):
+            if names != (column_names(X) or []):
                 raise Unsupported("other columns than in fit, which the original picks from by name")
         return super().run(method, original, args, kwargs)
 
