@@ -20,7 +20,7 @@ pytestmark = pytest.mark.any_isa
 _rng = np.random.default_rng(0)
 NUMBERS = _rng.normal(size=(1200, 4)).round(1)
 NUMBERS[:, 2] = _rng.integers(3, 12, 1200)
-TARGET = np.exp((NUMBERS[:, 0] * NUMBERS[:, 1] + NUMBERS[:, 2] % 3 + 0.3 * _rng.normal(size=1200)) / 3)
+TARGET = np.exp((NUMBERS[:, 0] * NUMBERS[:, 1] + NUMBERS[:, 2] % 3 + NUMBERS[:, 3] + 0.3 * _rng.normal(size=1200)) / 3)
 NUMBERS[::9, 1] = NUMBERS[::11, 2] = np.nan
 NUMBERS[5, 2] = 1  # a category of one row, which may be held out
 FRAME = pd.DataFrame(NUMBERS, columns=list("abcd"))
@@ -73,7 +73,7 @@ def test_a_fit_leaves_the_model_that_scikit_learn_would(model, X, y):
     assert_allclose(loaded.validation_score_, expected.validation_score_, rtol=1e-6)
     for name in ("count", "depth", "feature_idx", "bin_threshold", "value"):
         assert_allclose(*(m._predictors[-1][0].nodes[name][1:] for m in (loaded, expected)), rtol=1e-5)
-    curves = [partial_dependence(m, X, [0], grid_resolution=5)["average"] for m in (loaded, expected)]
+    curves = [partial_dependence(m, X, [3], grid_resolution=5)["average"] for m in (loaded, expected)]
     assert_allclose(*curves, atol=1e-6)
     if model.scoring == "loss":
         longer = [m.set_params(warm_start=True, max_iter=7).fit(X, y) for m in (loaded, expected)]

@@ -191,8 +191,8 @@ cdef inline void scan_categories(
 ) noexcept nogil:
     """The best subset is a run from one end of the ranking (Fisher, 1958, "On Grouping for Maximum Homogeneity").
 
-    The run goes left and is the shorter side, so the categories that are not ranked go with the longer. Among thousands of
-    categories some subset always seems to gain, so a divided column pays for each one that it ranks.
+    The run goes left and is the shorter side, so the categories that are not ranked go with the longer. Among
+    thousands of categories some subset always seems to gain, so a divided column pays for each one that it ranks.
     """
     cdef uint8_t order[MOST_BINS]
     cdef int n = rank_categories(bins, features[feature].n_bins, parent, rules, order)
