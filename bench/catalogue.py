@@ -21,6 +21,7 @@ _NAMES = (
     "linear_svm",
     "tree",
     "forest",
+    "boosting",
     "svm",
     "learning",
 )

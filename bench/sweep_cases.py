@@ -232,6 +232,8 @@ CASES = [
         estimator(f"ensemble.{name}", lambda n, d: 5 * sorting(n, d), classes="Class" in name, n_estimators=10)
         for name in ("RandomForestClassifier", "RandomForestRegressor", "ExtraTreesClassifier", "ExtraTreesRegressor")
     ),
+    estimator("ensemble.HistGradientBoostingClassifier", sorting, classes=True, max_iter=10),
+    estimator("ensemble.HistGradientBoostingRegressor", sorting, max_iter=10),
     estimator("svm.SVC", all_pairs(50, 1), classes=True, power=2),
     estimator("svm.SVR", all_pairs(50, 1), power=2),
     *(

@@ -95,6 +95,7 @@ def heights(Z):
 SEEDED = {"n_clusters": 3, "random_state": 0}
 SHALLOW = {"max_depth": 3, "random_state": 0}
 FOREST = {"n_estimators": 3, **SHALLOW}
+BOOSTED = {"max_iter": 2, "max_depth": 2, "min_samples_leaf": 2}
 NETWORK = {"hidden_layer_sizes": (4,), "max_iter": 2, "random_state": 0}
 SPARSE_FIT = {"alpha": 0.01, "tol": 1e-12}
 SHORT_PATH = {"alphas": 4, "tol": 1e-12}
@@ -166,6 +167,8 @@ LISTED = [
     Entry(ensemble.RandomForestRegressor, Fitted("predict", targets, **FOREST), 0, True, MISSING, True),
     Entry(ensemble.ExtraTreesClassifier, Fitted("predict_proba", **FOREST), 0, True, MISSING, True),
     Entry(ensemble.ExtraTreesRegressor, Fitted("predict", targets, **FOREST), 0, True, MISSING, True),
+    Entry(ensemble.HistGradientBoostingClassifier, Fitted("predict_proba", **BOOSTED), 0, True, MISSING, sparse=True),
+    Entry(ensemble.HistGradientBoostingRegressor, Fitted("predict", targets, **BOOSTED), 0, True, MISSING, sparse=True),
     Entry(svm.SVC, Fitted("decision_function", tol=1e-8), 0, True, sparse=True),
     Entry(svm.SVR, Fitted("predict", targets, tol=1e-8), 0, True, sparse=True),
     Entry(neural_network.MLPClassifier, Fitted("predict_proba", **NETWORK), sparse=True),

@@ -74,8 +74,8 @@ def those(condition):
     return pytest.mark.parametrize("name", [name for name, entry in ENTRIES.items() if condition(name, entry)])
 
 
-BY_ORDER = [name for name in ENTRIES if "Tree" in name or "Forest" in name]  # they can part any two distinct values
-BY_ORDER.remove("KDTree")
+# They can part any two distinct values.
+BY_ORDER = [name for name in ENTRIES if name.startswith(("DecisionTree", "ExtraTrees", "RandomForest", "Hist"))]
 
 each = pytest.mark.parametrize("name", ENTRIES)
 estimators = those(lambda name, entry: isinstance(entry.use, Fitted))
@@ -188,6 +188,9 @@ PEERS |= {adapter.name.rpartition(".")[2]: f"sklearn.{adapter.name}" for adapter
 @those(lambda name, entry: name in PEERS)
 def test_the_backend(name, table):
     entry, X = ENTRIES[name], matrix(table)
+    if name.startswith(("ExtraTrees", "RandomForest")):  # the backend rounds X, and draws the original's rows
+        entry = entry._replace(use=Fitted(entry.use.method, entry.use.y, **entry.use.options, bootstrap=False))
+        X = X.astype(np.float32)
     with backend.enabled():
         assert_same(entry.use(pkgutil.resolve_name(PEERS[name]), X), entry.call(X))
 

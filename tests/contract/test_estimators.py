@@ -17,7 +17,14 @@ from sklearn.utils import estimator_checks
 from fastml import distance, threads
 from fastml.cluster import DBSCAN, HDBSCAN, AgglomerativeClustering, KMeans, MiniBatchKMeans
 from fastml.decomposition import PCA, TruncatedSVD
-from fastml.ensemble import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
+from fastml.ensemble import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from fastml.linear_model import (
     ElasticNet,
     ElasticNetCV,
@@ -55,10 +62,12 @@ CHECKED_HERE = [
     *LINEAR,
     DecisionTreeClassifier(),
     DecisionTreeRegressor(),
-    RandomForestClassifier(5, max_samples=1.0),
-    RandomForestRegressor(5, max_samples=1.0),
+    RandomForestClassifier(5),
+    RandomForestRegressor(5),
     ExtraTreesClassifier(5),
     ExtraTreesRegressor(5),
+    HistGradientBoostingClassifier(max_iter=5, min_samples_leaf=1, learning_rate=0.3),
+    HistGradientBoostingRegressor(max_iter=5, min_samples_leaf=1, learning_rate=0.3),
     SVC(),
     SVC(kernel="linear"),
     SVR(),
@@ -75,7 +84,10 @@ PRECOMPUTED = [
 
 
 def excused(estimator):
-    if not isinstance(estimator, (KMeans, MiniBatchKMeans, KNeighborsClassifier, KNeighborsRegressor, SVC, SVR)):
+    draws_rows = getattr(estimator, "bootstrap", False)
+    if not draws_rows and not isinstance(
+        estimator, (KMeans, MiniBatchKMeans, KNeighborsClassifier, KNeighborsRegressor, SVC, SVR)
+    ):
         return {}
     checks = (f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse"))
     return dict.fromkeys(checks, "a repeated row is drawn and counted more often, and changes gamma")

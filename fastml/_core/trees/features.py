@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
-from fastml._core.data.frames import column_names, columns_of, distinct, is_categorical, is_frame, is_text
+from fastml._core.data.frames import column_names, columns_of, distinct, has, is_categorical, is_frame, is_text
+from fastml._core.data.sparse import is_sparse
 from fastml._core.data.targets import is_missing
 from fastml._core.data.validation import Array, as_array, as_matrix, refuse_infinity
 
@@ -46,11 +48,19 @@ def table_columns(X: Any) -> list[Any]:
     return list(as_matrix(X, "X").T)
 
 
+def _holds_categories(column: Any) -> bool:
+    """A column of objects does unless it starts with a number, since it may be numbers with gaps."""
+    if is_categorical(column) or not is_text(column):
+        return is_categorical(column)
+    values = (value.as_py() if has(value, "as_py") else value for value in column)
+    return not isinstance(next((value for value in values if not is_missing(value)), ""), Number)
+
+
 def _chosen(choice: Any, columns: list[Any], names: list[Any]) -> list[bool]:
     """Which columns `categorical_features` names."""
     d = len(columns)
     if isinstance(choice, str) and choice == "from_dtype":
-        return [bool(names) and (is_categorical(column) or is_text(column)) for column in columns]
+        return [_holds_categories(column) for column in columns]
     listed = np.asarray(choice)
     if listed.ndim != 1 or (listed.size and listed.dtype.kind not in "biuOU"):
         raise ValueError(
@@ -104,7 +114,10 @@ def _encode(X: Any, columns: list[Any], chosen: list[bool], known: Categories | 
 
 def learn_categories(X: Any, choice: Any) -> tuple[Any, Categories | None]:
     """X with the chosen columns encoded, and their categories; or X itself and None if there are none."""
-    if choice is not None:
+    by_type = isinstance(choice, str) and choice == "from_dtype"
+    if is_frame(X) if by_type else choice is not None:
+        if is_sparse(X):
+            raise ValueError("categorical_features needs dense X, as a sparse matrix holds only numbers.")
         columns = table_columns(X)
         if any(chosen := _chosen(choice, columns, column_names(X) or [])):
             return _encode(X, columns, chosen, None)

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml._core.data.class_weight import class_weights
-from fastml._core.data.frames import is_frame
-from fastml._core.data.sparse import Csr, as_any_matrix, is_sparse
+from fastml._core.data.sparse import Csr, as_any_matrix
 from fastml._core.data.targets import as_classes, as_targets, encode_labels
 from fastml._core.data.validation import (
     Array,
@@ -110,12 +109,7 @@ class TreeModel(Estimator):
 
     def _training_set(self, X: Any, y: Any, sample_weight: Any) -> tuple[TreeTrainingSet, dict[str, Any]]:
         """The checked data, and the fitted attributes that describe them."""
-        choice = self.categorical_features
-        if isinstance(choice, str) and choice == "from_dtype" and not is_frame(X):
-            choice = None
-        if is_sparse(X) and choice is not None:
-            raise ValueError("categorical_features needs dense X, as a sparse matrix holds only numbers.")
-        encoded, categories = learn_categories(X, choice)
+        encoded, categories = learn_categories(X, self.categorical_features)
         matrix = as_any_matrix(encoded, "X")
         pairs = {}
         if not isinstance(matrix, Csr):
