@@ -90,22 +90,23 @@ def fitted(library: str) -> Predict:
 
 
 def share_of_second(predicted: Array, X: Array) -> float:
-    return float(predicted.reshape(len(X), -1)[:, -1].mean())
+    return float(np.mean(predicted.reshape(len(X), -1)[:, -1] > 0.5))
 
 
-def predict_job(name: str, n: int, tolerance: float) -> Job:
+def predict_job(name: str, n: int) -> Job:
     runs = {library: lambda X, library=library: fitted(library)(X) for library in ("fastml", "lightgbm", "sklearn")}
-    return Job(f"boosting, predicting {name}", 3, lambda: (normal(n, 20, 2),), runs, share_of_second, tolerance)
+    return Job(f"boosting, predicting {name}", 3, lambda: (normal(n, 20, 2),), runs, share_of_second, 0.02)
 
 
 JOBS = [
-    fit_job("table 1,200,000 x 20", 2, lambda: table_split(1_200_000, 20)),
-    # How soon the trees come upon x0 x1 is luck at this size: over ten samples, losses ran from 0.17 to 0.27.
+    # How soon the trees come upon x0 x1 is luck. From sample to sample, the losses ran from 0.204 to 0.218 on
+    # the first table, and from 0.17 to 0.27 on the second.
+    fit_job("table 1,200,000 x 20", 2, lambda: table_split(1_200_000, 20), tolerance=0.07),
     fit_job("regression, table 24,000 x 20", 2.5, lambda: table_split(24_000, 20, False), tolerance=0.3),
     fit_job("flights", 2, tables.flights),
     fit_job("letter, 50 rounds", 1.5, tables.letter, 50),
     fit_job("12,000 digits, 10 rounds", 2, lambda: digits_split(10_000, 2000), 10),
     fit_job("adult, with categories", 2, tables.adult, 100, tables.ADULT_CATEGORIES),
-    predict_job("one row", 1, 0.3),
-    predict_job("1,000,000 rows", 1_000_000, 0.01),
+    predict_job("one row", 1),
+    predict_job("1,000,000 rows", 1_000_000),
 ]
