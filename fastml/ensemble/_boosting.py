@@ -39,7 +39,7 @@ from fastml._core.trees.structure import Tree
 from fastml._core.trees.walker import Walker, as_samples
 from fastml.ensemble import _boosting_objectives as objectives
 from fastml.ensemble._boosting_objectives import LOG_LINKED, Objective
-from fastml.ensemble._boosting_options import categorical_columns, growth_of
+from fastml.ensemble._boosting_options import growth_of
 from fastml.ensemble._boosting_rounds import Part, Rounds, hold_out, normalised
 
 _MANY_ROWS = 10_000  # above which early stopping is the default; a scorer sees about as many training rows
@@ -137,7 +137,7 @@ class HistGradientBoosting(Estimator):
                 )
             encoded, categories = self._encoded(X), self.categories_
         else:
-            encoded, categories = learn_categories(X, categorical_columns(X, self.categorical_features))
+            encoded, categories = learn_categories(X, self.categorical_features)
         matrix: Any = as_any_matrix(encoded.matrix if type(encoded) is Encoded else encoded, "X")
         _require_no_infinity(matrix, "X")
         n, d = matrix.shape

@@ -7,29 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastml._core.data.frames import columns_of, has, is_categorical, is_frame, is_text
-from fastml._core.data.targets import is_missing
 from fastml._core.data.validation import Array, as_integer, as_real, require_choice
 from fastml.ensemble._boosting_rounds import Growth
 
 _NO_LIMIT = 2**31
 _MOST_INTERACTING = {"no_interactions": 1, "pairwise": 2}
-
-
-def _holds_categories(column: Any) -> bool:
-    """A column of objects does only if it starts with text, since it may be numbers with gaps."""
-    if is_categorical(column) or not is_text(column):
-        return is_categorical(column)
-    values = (value.as_py() if has(value, "as_py") else value for value in column)
-    return isinstance(next((value for value in values if not is_missing(value)), ""), (str, bytes))
-
-
-def categorical_columns(X: Any, choice: Any) -> Any:
-    """`categorical_features`, with "from_dtype" turned into flags, or into None if no column is categorical."""
-    if not (isinstance(choice, str) and choice == "from_dtype"):
-        return choice
-    flags = [_holds_categories(column) for column in columns_of(X)] if is_frame(X) else []
-    return flags if any(flags) else None
 
 
 def _slopes(constraints: Any, names: list[Any] | None, n_categories: Array) -> Array:
