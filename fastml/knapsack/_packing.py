@@ -66,7 +66,10 @@ class Packing:
     def mask(self) -> Array:
         """Whether each item is packed."""
         if self.n_items is None:
-            raise AttributeError("This Packing does not know the number of items, so it has no mask. Use its items.")
+            raise AttributeError(
+                "This Packing has no mask, because it was made or saved without the number of items. Select by "
+                "position, as with frame.iloc[packing.items], or solve the problem again."
+            )
         mask = np.zeros(self.n_items, bool)
         mask[self.items] = True
         return mask
@@ -117,10 +120,15 @@ def _by_name(amounts: Any) -> dict[Hashable, Any]:
 
 def _row(name: Hashable, used: Any, capacity: Any) -> tuple[str, str, str, str]:
     if capacity is None:
-        return str(name), _written(used), "", ""
+        return _label(name), _written(used), "", ""
     left = capacity if capacity == np.inf else Fraction(str(capacity)) - Fraction(str(used))  # of the decimals shown
     whole = isinstance(capacity, int) and isinstance(used, int)
-    return str(name), _written(used), _written(capacity), _written(int(left) if whole else float(left))
+    return _label(name), _written(used), _written(capacity), _written(int(left) if whole else float(left))
+
+
+def _label(name: Hashable) -> str:
+    """The name on one line, with control characters escaped."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(name))
 
 
 def _written(number: int | float) -> str:

@@ -140,6 +140,13 @@ def _split_limits(weights: Any, capacity: Any) -> tuple[Sequence[Hashable] | Non
             f"weights has {len(rows)} rows, one for each limit, so capacity must have shape ({len(rows)},); got "
             f"{np.shape(capacity)}. If each row is an item, use weights.T."
         )
+    if has(capacity, "iloc"):
+        names, labels = [getattr(row, "name", None) for row in rows], capacity.index.tolist()
+        if names != labels and set(names) == set(labels):
+            raise ValueError(
+                f"weights is in the order {names}, but capacity is in the order {labels}. Give weights as a frame or a "
+                "dict of columns to match them by name."
+            )
     rooms = list(capacity.to_numpy() if is_series(capacity) else capacity)
     return range(len(rows)), [(f"[{i}]", rows[i], rooms[i]) for i in range(len(rows))]
 
@@ -210,7 +217,9 @@ def _is_missing(label: Any) -> bool:
 
 def _read_required(data: Any, n: int, columns: dict[str, Any]) -> Array:
     """A mask, from a mask or from positions."""
-    given = as_array(sorted(data) if isinstance(data, (set, frozenset)) else data, "required")
+    given = plain_array(sorted(data) if isinstance(data, (set, frozenset)) else data, "required")
+    holds_flags = given.dtype == object and given.size and all(isinstance(x, (bool, np.bool_)) for x in given.flat)
+    given = given.astype(bool) if holds_flags else as_array(given, "required")
     if given.ndim != 1 or (given.size and given.dtype.kind == "f"):
         raise TypeError(f"required must be a vector of booleans or of positions; got {data!r:.60}.")
     if given.dtype == bool:

@@ -59,6 +59,28 @@ def test_required_as_positions_or_a_mask(required):
     assert solve(PROJECTS["gain"], PROJECTS["cost"], 3, required=required).items.tolist() == [2]
 
 
+def test_booleans_held_as_objects_are_a_mask():
+    must = pd.Series([True, None]).fillna(False)  # as a merge leaves them
+    assert must.dtype == object
+    assert solve([1, 5], [1, 1], 1, required=must).items.tolist() == [0]
+    assert solve([1, -5], [1, 1], 2, required=must.to_numpy()).items.tolist() == [0]
+
+
+def test_named_rows_are_not_paired_with_capacities_in_another_order():
+    frame = pd.DataFrame(PROJECTS)
+    with pytest.raises(ValueError, match=r"order \['cost', 'days'\], but capacity is in the order \['days', 'cost'\]"):
+        solve(frame.gain, [frame.cost, frame.days], pd.Series(LIMITS))
+    assert solve(frame.gain, [frame.days, frame.cost], pd.Series(LIMITS)).capacity == (7, 9.9)
+
+
+def test_the_table_escapes_control_characters():
+    name = "coût\n\x1b[2J"
+    assert repr(solve([1], {name: [2]}, {name: 3})).splitlines()[1:] == [
+        "limit          used  capacity  left",
+        r"coût\n\x1b[2J     2         3     1",
+    ]
+
+
 def test_each_row_keeps_its_own_numbers():
     packing = solve([1, 1, 1], [[0.1, 0.2, 0.3], [2**60 + 1, 2**60, 0], [1, 1, 1]], [0.3, 2**61, math.inf])
     assert (packing.value, packing.capacity) == (1, (0.3, 2**61, math.inf))
@@ -112,6 +134,13 @@ def test_arithmetic_on_prices_means_the_decimals(rng, dtype):
         budget = int(cents @ copies)
         assert solve([1] * 6, costs, budget / 100).value == 6
         assert solve([1] * 6, costs, (budget - 1) / 100).value == 5
+
+
+def test_a_cent_is_not_rounding_in_float32():
+    assert solve([1, 1], np.float32([79999.99, 69999.99]), 149999.98).weight == 149999.98
+    assert solve([1, 1], np.float32([70000.01, 70000.01]), 140000).weight == 70000.01
+    assert solve([1], [100000], np.float32(99999.99)).value == 0
+    assert solve([1], [1000000], np.float32(999999.9)).value == 0
 
 
 def test_a_longer_decimal_is_not_rounding():

@@ -22,6 +22,7 @@ _DECIMAL_RANGE = {np.dtype(np.float64): (10**15, 22), np.dtype(np.float32): (2**
 # Arithmetic, such as 3 * 1.10, misses a decimal by a few units in the last place. A float that is so near to a decimal
 # of up to so many units is seldom there by chance.
 _NEAR_RANGE = {np.dtype(np.float64): (10**13, 4), np.dtype(np.float32): (10**6, 2)}
+_HALF_A_CENT = 0.005  # is never rounding, though in float32 79,999.99 is one unit in the last place from 80,000
 
 
 class Scaled(NamedTuple):
@@ -115,7 +116,7 @@ def _as_decimals(array: Array, largest: float) -> Scaled | None:
             places -= 1
         power = float(10**places)
         units = np.rint(array.astype(np.float64) * power)
-        allowed = ulps * np.spacing(np.abs(array)) if ulps and largest <= units_allowed else 0
+        allowed = np.minimum(ulps * np.spacing(np.abs(array)), _HALF_A_CENT) if ulps and largest <= units_allowed else 0
         if (np.abs((units / power).astype(array.dtype) - array) <= allowed * (units != 0)).all():
             integers = units.astype(np.int64)
             divisor = int(np.gcd.reduce(integers)) or 1
