@@ -185,6 +185,17 @@ def test_a_shift_or_a_scale_changes_nothing(shift, scale):
     assert_array_equal(HDBSCAN().fit_predict(X * scale + shift), HDBSCAN().fit_predict(X))
 
 
+@pytest.mark.parametrize("method", ["eom", "leaf"])
+@pytest.mark.parametrize("origin", [12_200, 990_000])
+def test_decimals_cluster_as_whole_numbers_do(origin, method, rng):
+    hundredths = origin + rng.integers(60, size=(1500, 2))
+    expected = HDBSCAN(cluster_selection_method=method).fit(hundredths)
+    model = HDBSCAN(cluster_selection_method=method).fit(hundredths / 100)
+    assert expected.labels_.max() > 10
+    assert_array_equal(model.labels_, expected.labels_)
+    assert_allclose(model.probabilities_, expected.probabilities_)
+
+
 def test_every_form_of_input_gives_the_same(rng):
     X = sample("blobs", 100, 2)[rng.integers(100, size=130)]
     expected = HDBSCAN(alpha=1.2, store_centers="both").fit(X)
@@ -218,6 +229,16 @@ def test_missing_distances(alpha):
         model = HDBSCAN(3, metric="precomputed", alpha=alpha).fit(data)
         assert_array_equal(model.labels_, [0, 0, 0, 1, 1, 1, -1])
         assert_array_equal(model.dbscan_clustering(np.inf, 2), model.labels_)
+
+
+@pytest.mark.parametrize("radius", [0.5, 1.5])
+def test_pieces_that_are_too_small_do_not_make_a_single_cluster(radius):
+    X = column(0, 1, 10, 11, 20, 21)
+    D = cdist(X, X)
+    for data in [np.where(radius > D, D, np.inf), radius_neighbors_graph(X, radius, mode="distance")]:
+        model = HDBSCAN(3, 1, metric="precomputed", allow_single_cluster=True).fit(data)
+        assert_array_equal(model.labels_, np.full(6, -1))
+        assert not model.probabilities_.any()
 
 
 def test_max_distance_stands_in_for_a_missing_core_distance():

@@ -19,7 +19,9 @@ cdef enum:
     NOISE = -1
     ROOT = 0
 
-cdef double ROUNDING = 1e-12  # heights that differ by less than this share are equal
+# Heights that differ by less than this share are equal. A height has the rounding of its points' coordinates, which in
+# a table of decimals may be a million times its size: 122.23 - 122.22 and 122.24 - 122.23 differ in the 12th digit.
+cdef double ROUNDING = 1e-9
 cdef double IN_CLUSTER = -1  # as an exit
 
 
@@ -180,6 +182,7 @@ cdef class CondensedTree(Arena):
             owner = owners[self.clusters[c].parent]
             owners[c] = c if owner == NOISE and chosen[c] else owner
         # The root holds every point, so it keeps only those that stay until epsilon, or else until its end.
+        # Those that leave at a density of 0 were never joined to it.
         cdef double root_density = 1 / epsilon if epsilon else self.clusters[ROOT].last_density
         label_array = np.full(self.n, NOISE, np.intp)
         strength_array = np.zeros(self.n)
@@ -189,7 +192,7 @@ cdef class CondensedTree(Arena):
             for point in range(self.n):
                 owner = owners[self.fates[point].cluster]
                 exit = self.fates[point].exit
-                if owner != NOISE and (owner != ROOT or exit >= root_density):
+                if owner != NOISE and (owner != ROOT or (exit >= root_density and exit > 0)):
                     last_density = self.clusters[owner].last_density
                     labels[point] = owner
                     strengths[point] = 1 if exit >= last_density else exit / last_density
