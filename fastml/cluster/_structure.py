@@ -51,6 +51,9 @@ def _coordinates(points: Matrix, by_direction: bool) -> Array:
     """The points as k-means sees them: centred, in few dense columns that all vary, and at most 1 in size."""
     if by_direction:
         points = _unit_rows(points)
+    if isinstance(points, Csr):  # the components would be as wide as the matrix, though a sample uses few columns
+        used, columns = np.unique(points.indices, return_inverse=True)
+        points = replace(points, indices=columns.astype(np.int32), shape=(len(points), len(used)))
     if points.shape[1] > (most := min(_MOST_FEATURES, len(points) - 1)):
         points = np.asarray(PCA(most).fit_transform(points))
     rows = dense(points).astype(np.float64)

@@ -1,10 +1,13 @@
 """`choose_k` warns of data that has no clusters, and of no other. An unexpected warning fails a test."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse
 from sklearn.exceptions import ConvergenceWarning
 
+from fastml._core.data.sparse import as_csr
 from fastml.cluster import choose_k
 from fastml.cluster._structure import shows_structure
 
@@ -67,3 +70,15 @@ def test_a_rare_cluster_is_structure(rng):
 
 def test_repeated_rows_are_structure():
     assert choose_k(np.eye(3).repeat(20, axis=0), [2, 3], random_state=0).k == 3
+
+
+def test_empty_columns_take_no_memory(rng):
+    labels = np.arange(200) % 2
+    narrow = scipy.sparse.csr_array(rng.normal(size=(200, 80)) + 3 * labels[:, None])
+    hashed = as_csr(scipy.sparse.csr_array((narrow.data, narrow.indices * 3000, narrow.indptr), (200, 2**18)), "X")
+    tracemalloc.start()
+    try:
+        assert shows_structure(hashed, labels, [2], by_direction=False)
+        assert tracemalloc.get_traced_memory()[1] < 20e6  # 50 components of every column take 105 MB
+    finally:
+        tracemalloc.stop()
