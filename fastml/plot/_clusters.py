@@ -39,8 +39,8 @@ def clusters(
         With "pca", points of more than two features are placed by their first two principal components. With "tsne",
         any points are placed by `manifold.TSNE`, and each centre is drawn on its nearest point.
     noise
-        The label of the points in no cluster, which are drawn small and grey, beneath the rest. None means that
-        every label is a cluster.
+        The label, or a list of labels, of the points in no cluster. They are drawn small and grey, beneath the rest.
+        None means that every label is a cluster.
     """
     require_choice(projection, "projection", ("pca", "tsne"))
     points = as_matrix(X, "X")
@@ -81,7 +81,8 @@ def clusters(
 
 def _without_noise(names: Array, codes: Array, noise: Any) -> tuple[Array, Array]:
     """The names of the clusters alone, and codes that are -1 for noise."""
-    is_cluster = np.array([name != noise for name in names.tolist()])
+    noise_names = np.array(noise, object).ravel().tolist()
+    is_cluster = np.array([name not in noise_names for name in names.tolist()])
     return names[is_cluster], np.where(is_cluster, is_cluster.cumsum() - 1, -1)[codes]
 
 

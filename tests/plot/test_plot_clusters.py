@@ -77,6 +77,8 @@ def test_noise_is_small_and_grey_and_beneath(dtype, count, ax):
     [
         ([-1, 1, 1], None, ["-1", "1"]),
         ([-1, -1, -1], -1, ["noise"]),
+        ([-3, -1, 0], [-1, -2, -3], ["0", "noise"]),
+        ([-3, -1, 0], np.array([-1, -3]), ["0", "noise"]),
         (["a", "other", "z"], "other", ["a", "z", "noise"]),
     ],
 )
