@@ -84,10 +84,8 @@ PRECOMPUTED = [
 
 
 def excused(estimator):
-    draws_rows = getattr(estimator, "bootstrap", False)
-    if not draws_rows and not isinstance(
-        estimator, (KMeans, MiniBatchKMeans, KNeighborsClassifier, KNeighborsRegressor, SVC, SVR)
-    ):
+    counting_rows = (KMeans, MiniBatchKMeans, KNeighborsClassifier, KNeighborsRegressor, SVC, SVR)
+    if not (isinstance(estimator, counting_rows) or getattr(estimator, "bootstrap", False)):
         return {}
     checks = (f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse"))
     return dict.fromkeys(checks, "a repeated row is drawn and counted more often, and changes gamma")

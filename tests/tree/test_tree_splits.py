@@ -162,7 +162,7 @@ def test_every_type_of_x_grows_the_same_tree(dtype, n_values, rng):
     assert_same_tree(make("gini").fit(X.astype(float), y).tree_, make("gini").fit(X.astype(dtype), y).tree_)
 
 
-@pytest.mark.parametrize("n", [600, 66_000])
+@pytest.mark.parametrize("n", [2000, 66_000])
 def test_ranks_widen_when_only_later_rows_need_it(n):
     X = np.r_[np.zeros(520), np.arange(n)][:, None]
     model = DecisionTreeClassifier().fit(X, X[:, 0] > n - 10)

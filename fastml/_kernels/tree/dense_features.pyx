@@ -31,7 +31,8 @@ cdef enum:
     ROWS_BETWEEN_POLLS = 1 << 16  # for Ctrl-C
     N_PROBES = 24  # rows that are searched for a usual value
     USUAL_SHARE = 4  # it fills at least one in so many
-    TRIAL_ROWS = 512  # are ranked first, to see if a byte may be enough
+    TRIAL_ROWS = 512  # are ranked first, to see how wide a rank must be
+    FEW_TIES = 4  # among them suggest over 2^16 values
     NO_ROW = -1
 
 cdef struct FeatureRanks:
@@ -119,8 +120,8 @@ cdef class DenseFeatures(FeatureMatrix):
             for feature in range(self.d):
                 if self.features[feature].usual_row != NO_ROW:
                     self.features[feature].usual = 1 + <uint32_t>self.value_at(USUAL_ROW, feature)
-        elif not self.rank_in_bytes():
-            self.rank(self.n, np.uint16 if self.n <= 1 << 16 else np.uint32)
+        else:
+            self.rank_narrowly()
 
     cdef Py_ssize_t probe(self, Py_ssize_t feature) noexcept:
         """A row whose value fills much of a sample of the feature, or NO_ROW. The choice affects only speed."""
@@ -145,16 +146,24 @@ cdef class DenseFeatures(FeatureMatrix):
         self.rank_size = cnp.PyArray_ITEMSIZE(ranks)
         return 0
 
-    cdef bint rank_in_bytes(self) except -1:
-        return self.rank(min(self.n, <Py_ssize_t>TRIAL_ROWS), np.uint8) and (
-            self.n <= TRIAL_ROWS or self.rank(self.n, np.uint8)
-        )
+    cdef int rank_narrowly(self) except -1:
+        """Narrow ranks keep more rows in the cache. The first rows suggest a width, which doubles until it fits."""
+        cdef Py_ssize_t n_ranks, n_bytes = 1 if self.n <= 1 << 8 else 2
+        if self.n > 4 * TRIAL_ROWS:
+            n_ranks = self.rank(TRIAL_ROWS, 2)
+            if n_ranks <= 1 << 8:
+                n_bytes = 1
+            elif n_ranks > TRIAL_ROWS - FEW_TIES and self.n > 1 << 16:
+                n_bytes = 4
+        while self.rank(self.n, n_bytes) > <Py_ssize_t>1 << 8 * n_bytes:
+            n_bytes *= 2
+        return 0
 
-    cdef bint rank(self, Py_ssize_t n, dtype) except -1:
-        """Rank the first n rows, and return whether the ranks fit the type."""
+    cdef Py_ssize_t rank(self, Py_ssize_t n, Py_ssize_t n_bytes) except -1:
+        """Rank the first n rows, and return the most ranks in a column. It stops early if they do not fit."""
         cdef Ranker job = Ranker.__new__(Ranker)
         self.rank_array = None
-        self.hold_ranks(np.empty((n, self.d), dtype))
+        self.hold_ranks(np.empty((n, self.d), f"u{n_bytes}"))
         job.X = self
         job.n = n
         job.plan(10.0 * n * self.d)
@@ -164,10 +173,11 @@ cdef class DenseFeatures(FeatureMatrix):
         job.stride = n | (CACHE_LINE // sizeof(uint64_t))  # never a large power of two, which crowds a cache set
         job.columns = <uint64_t*>job.allocate(job.n_threads * job.width * job.stride, sizeof(uint64_t))
         job.entries = <Entry*>job.allocate(job.n_threads * job.stride, sizeof(Entry))
+        job.most_ranks = <Py_ssize_t*>job.allocate_zeros(job.n_threads, sizeof(Py_ssize_t))
         job.scratch = <Entry*>job.allocate(job.n_threads * job.stride, sizeof(Entry))
         with nogil:
             job.run(<Task>Ranker.rank_group, ceil_div(self.d, job.width))
-        return not job.overflowed
+        return max([job.most_ranks[worker] for worker in range(job.n_threads)])
 
     cdef void read_ranks(self, const NodeRows* node, Py_ssize_t feature, Column* column) noexcept nogil:
         if self.rank_size == sizeof(uint8_t):
@@ -217,6 +227,7 @@ cdef class Ranker(Job):
     cdef uint64_t* columns  # (workers, width, stride): the values' ordered bits, and then their ranks
     cdef Entry* entries  # (workers, stride)
     cdef Entry* scratch  # (workers, stride)
+    cdef Py_ssize_t* most_ranks  # by worker
     cdef bint overflowed
 
     cdef void rank_group(self, Py_ssize_t group, int worker) noexcept nogil:
@@ -262,6 +273,7 @@ cdef class Ranker(Job):
             entries[count] = feature.usual_row
             count += 1
         cdef Py_ssize_t n_ranks = rank_values(self, worker, values, entries, self.scratch + worker * self.stride, count)
+        self.most_ranks[worker] = max(self.most_ranks[worker], n_ranks)
         if n_ranks > <Py_ssize_t>1 << 8 * self.X.rank_size:
             self.overflowed = True
         feature.first = values[item_of(entries[0])] != 0

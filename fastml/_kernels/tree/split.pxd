@@ -50,6 +50,8 @@ cdef struct Splitter:
     const OpenNode* node
     Split best
     Py_ssize_t feature, order  # being tried
+    Py_ssize_t marked_feature  # that of the random cut whose sides are in `scratch`, or -1
+    double marked_threshold
     bint varied  # whether any feature that was tried has several values
     Column column
     Entry* scratch  # as long as the column

@@ -29,4 +29,5 @@ cdef inline void reset_splitter(Splitter* splitter, const OpenNode* node) noexce
     """Forget the best split, to search this node."""
     splitter.node = node
     splitter.best.score = -1
+    splitter.marked_feature = -1
     splitter.varied = False

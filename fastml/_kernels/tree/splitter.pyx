@@ -17,7 +17,7 @@ from fastml._kernels.tree.medians cimport search_medians
 from fastml._kernels.tree.random_cuts cimport RandomCut, draw_cut, goes_right, label_sides, try_complete_cut
 from fastml._kernels.tree.sort cimport Entry, item_of, key_of, make_entry
 from fastml._kernels.tree.split cimport (
-    ALL_SUBSETS, MISSING_FIRST, MISSING_LAST, Split, SplitRules, Splitter, interrupted, is_beaten
+    ALL_SUBSETS, MISSING_FIRST, MISSING_LAST, Split, SplitRules, Splitter, has_split, interrupted, is_beaten
 )
 from fastml._kernels.tree.thresholds cimport most_buckets, search_thresholds, table_size
 
@@ -99,6 +99,9 @@ cdef inline void try_random_cut(Splitter* splitter, FeatureMatrix X) noexcept no
     splitter.varied = True
     if node.n_planes == 2 and cut.count == node.n_rows and not (cut.has_missing or by_medians(splitter)):
         try_complete_cut(splitter, cut.threshold)
+        if has_split(splitter) and splitter.best.feature == splitter.feature:  # cheaper than reading it again
+            mark_sides(splitter, cut)
+            splitter.marked_feature, splitter.marked_threshold = splitter.feature, cut.threshold
     else:
         label_sides(splitter, cut)
         search(splitter, MISSING_LAST)
@@ -118,7 +121,15 @@ cdef Sides find_sides(Splitter* splitter, FeatureMatrix X) noexcept nogil:
 
 
 cdef inline Sides random_sides(Splitter* splitter, FeatureMatrix X) noexcept nogil:
+    if splitter.marked_feature == splitter.best.feature:
+        return Sides(<uint8_t*>splitter.scratch, known(splitter.marked_threshold), NONE_MISSING)
     cdef RandomCut cut = draw_cut(splitter, X, splitter.best.feature)
+    cdef MissingSide missing = <MissingSide>cut.missing_left if cut.has_missing else NONE_MISSING
+    mark_sides(splitter, cut)
+    return Sides(<uint8_t*>splitter.scratch, known(cut.threshold), missing)
+
+
+cdef inline void mark_sides(Splitter* splitter, RandomCut cut) noexcept nogil:
     cdef uint8_t* right = <uint8_t*>splitter.scratch
     cdef const double* values = splitter.values
     cdef Py_ssize_t i
@@ -129,7 +140,6 @@ cdef inline Sides random_sides(Splitter* splitter, FeatureMatrix X) noexcept nog
         memset(right, goes_right(&cut, 0), splitter.node.rows.count)
         for i in range(cut.count):
             right[item_of(splitter.column.entries[i])] = goes_right(&cut, values[i])
-    return Sides(right, known(cut.threshold), <MissingSide>cut.missing_left if cut.has_missing else NONE_MISSING)
 
 
 cdef Sides category_sides(Splitter* splitter, FeatureMatrix X) noexcept nogil:
