@@ -58,15 +58,17 @@ def own_tree(peer: Any) -> Tree:
     )
 
 
-def require_float32_splits(trees: list[Tree]) -> None:
+def require_float32_splits(models: list[Any]) -> None:
     """Refuse trees that rest on digits which scikit-learn, rounding X to float32, would not see."""
-    n_distinct = n_rounded = 0
-    for tree in trees:
+    n_distinct = n_rounded = n_splits = 0
+    n_fine = sum(model._n_fine_splits for model in models)
+    for tree in (model.tree_ for model in models):
         tree.parents()  # scikit-learn would walk a damaged one unchecked
         splits = (tree.children_left != LEAF) & np.isfinite(tree.threshold)
         features, thresholds = tree.feature[splits], tree.threshold[splits]
         with np.errstate(over="ignore"):
             n_rounded += len(np.unique(features + 1j * thresholds.astype(np.float32).clip(-3e38, 3e38)))
+        n_splits += len(thresholds)
         n_distinct += len(np.unique(features + 1j * thresholds))
-    if n_rounded < (1 - _MOST_MERGED) * n_distinct:
-        raise Unsupported("scikit-learn rounds X to float32, which would merge many of its thresholds")
+    if n_rounded < (1 - _MOST_MERGED) * n_distinct or n_fine > _MOST_MERGED * n_splits:
+        raise Unsupported("scikit-learn rounds X to float32, which would move rows across many of its thresholds")

@@ -39,11 +39,17 @@ def _sampler(sampling: Sampling) -> Bootstrap | None:
     return None if n_draws is None else Bootstrap(n, n_draws, scaled_weights(weights)[0])
 
 
+def _sampling_of(tree: Any) -> Sampling:
+    if "_sampling" not in vars(tree):
+        raise ValueError("The rows that a tree drew are not known if it was converted, or added to estimators_.")
+    return tree._sampling
+
+
 def _draws(trees: list[Any]) -> Iterator[Array]:
     """How many times each tree drew each row. The trees of one `fit` share a sampler."""
     sampling, sampler = None, None
     for tree in trees:
-        if tree._sampling is not sampling:
+        if _sampling_of(tree) is not sampling:
             sampling, sampler = tree._sampling, _sampler(tree._sampling)
         yield np.ones(tree._sampling[0]) if sampler is None else sampler.counts(tree.random_state)
 
@@ -64,7 +70,7 @@ class Forest(TreeModel):
         with jobs(self.n_jobs):
             data, fitted = self._training_set(X, y, sample_weight)
             rules = self._rules(data, self._splitter)
-            sampling = self._sampling_of(data)
+            sampling = self._sampling(data)
             trees = self._kept_trees(X, data, fitted, n_trees)
             seeds = as_random_state(self.random_state, briefly=True).randint(2**31 - 1, size=n_trees)[len(trees) :]
             with progress(self.verbose, "Growing the forest"):
@@ -72,13 +78,13 @@ class Forest(TreeModel):
                 grown = growth.grow(seeds.tolist())
             d = data.X.shape[1]
             shared = vars(self._template()._commit(X, d, **fitted, max_features_=rules.max_features))
-            for seed, (tree, gains) in zip(seeds.tolist(), grown, strict=True):
+            for seed, own in zip(seeds.tolist(), grown, strict=True):
                 trees.append(object.__new__(self._tree_class))
-                vars(trees[-1]).update(shared, random_state=seed, tree_=tree, _gains=gains, _sampling=sampling)
+                vars(trees[-1]).update(shared, **own, random_state=seed, _sampling=sampling)
             walker = Walker(tree.tree_ for tree in trees)
             fitted |= {"estimator_": self._template(), "estimators_": trees, "_walker": walker}
             if self.oob_score:
-                if any(tree._sampling[0] != len(data.y) for tree in trees):
+                if any(_sampling_of(tree)[0] != len(data.y) for tree in trees):
                     raise ValueError("oob_score with warm_start needs the same rows in every fit.")
                 stored = [tree.tree_ for tree in trees]
                 fitted |= self._out_of_bag(X, data, zip(stored, _draws(trees), strict=True), trees[0])
@@ -90,7 +96,7 @@ class Forest(TreeModel):
     def _balances_each_sample(self) -> bool:
         return False
 
-    def _sampling_of(self, data: TreeTrainingSet) -> Sampling:
+    def _sampling(self, data: TreeTrainingSet) -> Sampling:
         n = len(data.y)
         if not callable(self.oob_score):
             as_flag(self.oob_score, "oob_score")

@@ -47,6 +47,7 @@ class DecisionTree(TreeModel):
     tree_: Tree
     max_features_: int
     _gains: Gains
+    _n_fine_splits = 0  # that rounding X to float32 would move a row across
 
     def __init__(
         self,
@@ -75,8 +76,8 @@ class DecisionTree(TreeModel):
             data, fitted = self._training_set(X, y, sample_weight)
             rules = self._rules(data, self.splitter)
             with progress(self.verbose, "Growing the tree"):
-                [(tree, gains)] = TreeGrowth(data, rules).grow([self._seed()])
-        return self._commit(X, tree.n_features, tree_=tree, _gains=gains, max_features_=rules.max_features, **fitted)
+                [grown] = TreeGrowth(data, rules).grow([self._seed()])
+        return self._commit(X, data.X.shape[1], max_features_=rules.max_features, **fitted, **grown)
 
     def cost_complexity_pruning_path(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None

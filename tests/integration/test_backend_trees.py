@@ -207,3 +207,18 @@ def test_what_scikit_learn_could_not_predict_with_is_not_converted(kind):
         backend.to_sklearn(kind(categorical_features=[0]).fit(X.round(), TARGETS))
     with pytest.raises(ValueError, match="rounds X to float32"):
         backend.to_sklearn(kind().fit(1.7e9 + X, TARGETS))
+
+
+@pytest.mark.parametrize("origin", [1.7e9, 1_700_000_000 * 10**9])
+def test_one_split_that_float32_would_move_is_not_converted(origin):
+    model = fastml.tree.DecisionTreeClassifier().fit([[origin], [origin + 10]], [0, 1])
+    with pytest.raises(ValueError, match="rounds X to float32"):
+        backend.to_sklearn(model)
+
+
+def test_a_converted_forest_refuses_what_needs_its_rows():
+    peer = backend.to_sklearn(fastml.ensemble.RandomForestRegressor(20, random_state=0).fit(X, TARGETS))
+    with pytest.raises(ValueError, match="rows are not known"):
+        peer.set_params(warm_start=True, oob_score=True, n_estimators=21).fit(X, TARGETS)
+    with pytest.raises(ValueError, match="not known"):
+        list(backend.from_sklearn(ensemble.RandomForestRegressor(2).fit(X, TARGETS)).estimators_samples_)

@@ -370,3 +370,26 @@ def test_many_threads_change_no_bit():
     one, many = (make("squared_error", max_depth=12, n_jobs=n).fit(X, y).tree_ for n in (1, 64))
     assert_array_equal(many.threshold, one.threshold)
     assert_array_equal(many.value, one.value)
+
+
+@pytest.mark.parametrize("outlier", [1e9, 1e13])
+def test_an_outlier_does_not_blur_the_absolute_error(outlier, rng):
+    X = rng.random((2000, 5))
+    y = np.r_[outlier, ((X[:, 3] > 0.5) + 0.1 * rng.normal(size=2000))[1:]]
+    tree = make("absolute_error", max_depth=1, min_samples_leaf=5).fit(X, y).tree_
+    assert (tree.feature[0], tree.threshold[0]) == (3, pytest.approx(0.5, abs=0.002))
+
+
+def test_cuts_that_gain_nothing_keep_the_tree_shallow(rng):
+    X, y = rng.random((3000, 5)), (rng.random(3000) < 0.1) * rng.exponential(size=3000)
+    assert make("absolute_error").fit(X, y).get_depth() < 300
+
+
+def test_more_classes_than_are_used_to_order_the_categories(rng):
+    X = rng.integers(80, size=(2000, 1))
+    assert DecisionTreeClassifier(categorical_features=[0]).fit(X, X[:, 0]).score(X, X[:, 0]) == 1
+
+
+def test_sparse_integers_that_floats_would_merge_are_refused():
+    with pytest.raises(ValueError, match="beyond 2"):
+        DecisionTreeClassifier().fit(sparse.csr_array(2**60 + np.arange(4)[:, None]), [0, 1, 0, 1])

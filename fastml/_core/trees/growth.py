@@ -131,8 +131,11 @@ class TreeGrowth:
                 impurity = impurity * self.unit**direction
         return impurity
 
-    def grow(self, seeds: Sequence[int]) -> list[tuple[Tree, Gains]]:
-        """A tree for each seed. They grow side by side, unless they are too few, when each uses all the threads."""
+    def grow(self, seeds: Sequence[int]) -> list[dict[str, Any]]:
+        """For each seed, the fitted attributes of a tree.
+
+        They grow side by side, unless they are too few, when each uses all the threads.
+        """
         ccp_alpha = self._in_units(self.rules.ccp_alpha, -1) * (1 + _ROUNDING)
         idle: SimpleQueue[TreeBuilder] = SimpleQueue()
 
@@ -149,7 +152,7 @@ class TreeGrowth:
 
         work = _NANOSECONDS_PER_VALUE * len(self.y) * self.rules.max_features * len(seeds)
         built = side_by_side(build, seeds, work if len(seeds) >= thread_count() else 0)
-        return [(self._tree(arrays), gains) for arrays, gains in built]
+        return [self._fitted(*parts) for parts in built]
 
     @staticmethod
     def _require_room(value: Array, n_trees: int) -> None:
@@ -169,7 +172,7 @@ class TreeGrowth:
         gains = np.r_[0, alphas[falling]], np.r_[unpruned, losses[falling]].cumsum()
         return self._in_units(gains[0] / builder.total_weight, 1), self._in_units(gains[1] / builder.total_weight, 1)
 
-    def _tree(self, arrays: tuple[Any, ...]) -> Tree:
+    def _fitted(self, arrays: tuple[Any, ...], gains: Gains, n_fine_splits: int) -> dict[str, Any]:
         """In the units of the user's data."""
         tree = Tree(self.data.X.shape[1], self.n_classes.copy(), *arrays)
         if self.unit != 1:
@@ -181,7 +184,8 @@ class TreeGrowth:
         for feature, stand_in in self.stand_ins.items():
             nodes = np.flatnonzero((tree.feature == feature) & np.isfinite(tree.threshold))
             tree.threshold[nodes], tree.threshold_remainder[nodes] = stand_in.exact(tree.threshold[nodes])
-        return tree
+            n_fine_splits += len(nodes) * stand_in.is_blurred_by_float32
+        return {"tree_": tree, "_gains": gains, "_n_fine_splits": n_fine_splits}
 
 
 def _scaled_targets(data: TreeTrainingSet) -> tuple[Array, float]:

@@ -89,6 +89,7 @@ class StandIn:
         self.offsets = (np.maximum.accumulate(offsets.view(np.int64) - steps) + steps).view(np.float64)
         self.column = np.full(len(pairs), math.nan)
         self.column[present] = self.offsets[places]
+        self.is_blurred_by_float32 = bool(self.offsets[-1] < abs(self.values[-1].real) * 2**-13)
 
     def exact(self, thresholds: Array) -> tuple[Array, Array]:
         """Thresholds, and what rounding took from them, that part the values as these part the column."""

@@ -17,6 +17,7 @@ from fastml._core.data.validation import (
     as_integer,
     as_real,
     first_place,
+    may_be_rounded,
     require_choice,
     require_finite,
 )
@@ -115,6 +116,8 @@ class TreeModel(Estimator):
         if not isinstance(matrix, Csr):
             matrix = readable(matrix)
             pairs = large_integers(X, matrix) or long_integers(matrix)
+        elif X.dtype.kind in "iu" and may_be_rounded(matrix.data):
+            raise ValueError("Sparse X holds integers beyond 2**53, which would be rounded. Pass it as a dense array.")
         n, d = matrix.shape
         targets, weights, classes = self._targets(y, n, as_sample_weight(sample_weight, n))
         n_classes = [len(names) for names in classes]

@@ -44,6 +44,7 @@ cdef class TreeBuilder(Grower):
     cdef double* class_counts  # (n_outputs, n_classes), to balance
     cdef double min_weight_fraction, min_decrease
     cdef readonly double total_weight  # of the last tree
+    cdef Py_ssize_t n_fine_splits  # of the last tree: those that rounding X to float32 would move a row across
     cdef double* feature_gains  # (d,), and zero between uses
     cdef int32_t* used_features
     cdef uint8_t* category_seen  # zero between uses
@@ -97,7 +98,7 @@ cdef class TreeBuilder(Grower):
         self.plan(NANOSECONDS_PER_VALUE * X.n * max_features)
 
     def build(self, uint64_t seed, double ccp_alpha):
-        """The tree's depth and arrays, as `Tree` takes them; and the features that gain, with their gains."""
+        """The depth and arrays that `Tree` takes; the features that gain, with their gains; and `n_fine_splits`."""
         cdef cnp.ndarray alphas
         cdef Py_ssize_t n_rows
         with nogil:
@@ -110,7 +111,9 @@ cdef class TreeBuilder(Grower):
         if ccp_alpha:
             alphas = self.weakest_links()[0]
             prune(&self.tree, <const double*>cnp.PyArray_DATA(alphas), ccp_alpha * self.total_weight)
-        return self.store(), self.sum_gains()
+        self.n_fine_splits = 0
+        arrays = self.store()
+        return arrays, self.sum_gains(), self.n_fine_splits
 
     def weakest_links(self):
         """By node of the last tree, as gains: the alpha at which it is pruned, and the loss then or NaN."""
@@ -193,7 +196,10 @@ cdef class TreeBuilder(Grower):
             return node.threshold.value
         cdef double low = self.X.value_at(node.threshold.low_row, node.feature)
         cdef double high = self.X.value_at(node.threshold.high_row, node.feature), middle = low / 2 + high / 2
-        return middle if low <= middle < high else low  # no float lies between two adjacent ones
+        if not low <= middle < high:  # no float lies between two adjacent ones
+            middle = low
+        self.n_fine_splits += not <float>low <= middle < <float>high
+        return middle
 
     cdef tuple sum_gains(self):
         cdef const GrowingNode* node

@@ -18,6 +18,7 @@ from fastml._kernels.tree.split cimport ALL_SUBSETS, Splitter, interrupted
 
 cdef enum:
     MOST_FOR_ALL_SUBSETS = 10  # categories; each one more doubles the time of the exact search
+    MOST_CLASS_ORDERS = 32  # each costs a pass over every class and category
     MOST_SUBSETS = 1 << (MOST_FOR_ALL_SUBSETS - 1)
 
 # Those in a node, numbered in order of rank.
@@ -78,13 +79,25 @@ cdef inline void order_by_mean(Categories* categories, Py_ssize_t slot) noexcept
         pop_top(GREATEST_ON_TOP, categories.means, categories.by_mean, i)
 
 
+cdef inline Py_ssize_t next_heaviest(const NodeStats* node, Py_ssize_t last) noexcept nogil:
+    """The slot after `last`, or the first after -1, by falling total and then by number."""
+    cdef Py_ssize_t slot, found = -1
+    cdef const double* totals = node.totals
+    for slot in range(node.n_slots):
+        if last < 0 or totals[slot] < totals[last] or (totals[slot] == totals[last] and slot > last):
+            if found < 0 or totals[slot] > totals[found]:
+                found = slot
+    return found
+
+
 cdef inline void try_prefixes(Splitter* splitter, Categories* categories) noexcept nogil:
-    """For each slot, cut i sends left the i categories that have the lowest means there."""
+    """For each output or heavy class, cut i sends left the i categories that have the lowest means there."""
     cdef const NodeStats* node = &splitter.node.stats
-    cdef Py_ssize_t slot, plane, i, count = categories.count
+    cdef Py_ssize_t slot = -1, turn, plane, i, count = categories.count
     cdef Cuts cuts = Cuts(categories.left_sums, round_up(count, LANES), count - 1, NULL, 1, 1)
     cdef int64_t total
-    for slot in range(node.n_slots):
+    for turn in range(min(node.n_slots, <Py_ssize_t>MOST_CLASS_ORDERS) if node.by_class else node.n_slots):
+        slot = next_heaviest(node, slot) if node.by_class else turn
         if interrupted(splitter, node.n_planes * count):
             return
         order_by_mean(categories, slot)

@@ -92,7 +92,7 @@ cdef inline void offer_cut(Splitter* splitter, const Cuts* cuts, Py_ssize_t i) n
         left = node.origins[0] + node.unit * (total / weight)
         right = node.origins[0] + node.unit * ((node.totals[0] - total) / (node.weight - weight))
     cdef int64_t cut = key_of(cuts.entries[i]) if cuts.entries else cuts.first + i * cuts.step
-    offer(splitter, cut, splitter.gains[i], left, right)
+    offer(splitter, cut, splitter.gains[i], 0, left, right)
 
 
 cdef inline void try_cuts(Splitter* splitter, const Cuts* cuts) noexcept nogil:

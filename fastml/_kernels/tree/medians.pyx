@@ -2,7 +2,8 @@
 
 A side's cost is the weighted distance of its targets from their median. The node's targets form a sorted, doubly
 linked list. Taking rows out of it one by one, from either end of the feature's order, moves the median only a few
-links, so each side of every cut costs a constant time on average.
+links, so each side of every cut costs a constant time on average. Costs are exact sums of whole numbers, in 128 bits,
+since an outlier adds much to them and nothing to the gain.
 """
 
 from libc.stdint cimport int64_t, uint32_t, uint64_t
@@ -15,15 +16,18 @@ from fastml._kernels.tree.feature_matrix cimport MISSING, NO_RANK, Column
 from fastml._kernels.tree.sort cimport Entry, item_of, key_of, make_entry, ordered_bits, rank_values, sort_entries
 from fastml._kernels.tree.split cimport MISSING_LAST, OpenNode, Splitter, interrupted, offer, wanted_gain
 
-cdef enum:
-    NOISE = 1 << 12  # of 2^50 units: costs are rounded to this, so that equal ones tie
+cdef extern from *:
+    ctypedef long long int128 "__int128"
+
+cdef double STEPS_PER_UNIT = 2.0 ** 62
 
 cdef struct TargetLink:
-    int64_t weight, amount
+    int64_t weight, steps
     uint32_t lower, higher  # places
 
 cdef struct Side:  # by how many rows have been taken out
-    double cost, median
+    int128 cost
+    double median  # in steps
 
 cdef struct Medians:
     TargetLink* links  # by place, with an end mark at either side
@@ -40,6 +44,7 @@ cdef int init_medians(Splitter* splitter, OpenNode* node, Arena arena, Py_ssize_
     splitter.medians = medians
     node.target_order = <uint32_t*>arena.allocate(n_terms, sizeof(uint32_t))
     node.target_place = <uint32_t*>arena.allocate(n_terms, sizeof(uint32_t))
+    node.target_steps = arena.new_int64s(n_terms)
     return 0
 
 
@@ -55,13 +60,20 @@ cdef void order_targets(Splitter* splitter, const uint32_t* rows, Py_ssize_t cou
 
 
 cdef void open_medians(Splitter* splitter, OpenNode* node) noexcept nogil:
-    cdef Py_ssize_t i, output, item, stride = node.stats.stride
-    for output in range(node.stats.criterion.n_outputs):
-        order_targets(splitter, node.rows.rows, node.rows.count, output)
+    cdef Py_ssize_t i, output, item, stride = node.stats.stride, m = node.stats.criterion.n_outputs
+    cdef const Entry* order = splitter.column.entries
+    cdef const uint32_t* rows = node.rows.rows
+    cdef const double* targets
+    cdef double origin, scale = STEPS_PER_UNIT / node.stats.unit
+    for output in range(m):
+        order_targets(splitter, rows, node.rows.count, output)
+        targets = node.stats.criterion.targets + output
+        origin = node.stats.origins[output] = targets[rows[item_of(order[node.rows.count // 2])] * m]
         for i in range(node.rows.count):
-            item = item_of(splitter.column.entries[i])
+            item = item_of(order[i])
             node.target_order[output * stride + i] = item
             node.target_place[output * stride + item] = 1 + i
+            node.target_steps[output * stride + i] = <int64_t>((targets[rows[item] * m] - origin) * scale)
 
 
 cdef void sort_column(Splitter* splitter) noexcept nogil:
@@ -86,39 +98,43 @@ cdef void take_out(
     cdef const uint32_t* order = splitter.node.target_order + output * node.stride
     cdef const uint32_t* place_of = splitter.node.target_place + output * node.stride
     cdef TargetLink* links = (<Medians*>splitter.medians).links
-    cdef TargetLink taken, above
+    cdef const int64_t* steps = splitter.node.target_steps + output * node.stride
+    cdef TargetLink taken
     cdef Py_ssize_t i, place, median = 1, n = node.n_rows
-    cdef int64_t weight = node.ends[1], amount = node.ends[2 * (1 + output) + 1], weight_below = 0, amount_below = 0
-    cdef double target
+    cdef int64_t weight = node.ends[1], weight_below = 0
+    cdef int128 balance = 0  # of the weighted targets: those from the median up, less those below it
     for i in range(n):
-        links[1 + i] = TargetLink(node.terms[order[i]], node.terms[(1 + output) * node.stride + order[i]], i, i + 2)
+        links[1 + i] = TargetLink(node.terms[order[i]], steps[i], i, i + 2)
+        balance += moment(links[1 + i])
     links[n + 1] = TargetLink(0, 0, n, 0)
     for i in range(n):
         while 2 * weight_below >= weight:  # the median is the first place at which half the weight is reached
             median = links[median].lower
             weight_below -= links[median].weight
-            amount_below -= links[median].amount
+            balance += 2 * moment(links[median])
         while 2 * (weight_below + links[median].weight) < weight:
             weight_below += links[median].weight
-            amount_below += links[median].amount
+            balance -= 2 * moment(links[median])
             median = links[median].higher
-        target = <double>links[median].amount / links[median].weight
-        sides[i].cost += (amount - 2 * amount_below) - (weight - 2 * weight_below) * target
-        sides[i].median = target
+        sides[i].cost += balance - <int128>(weight - 2 * weight_below) * links[median].steps
+        sides[i].median = links[median].steps
         if 2 * (weight_below + links[median].weight) == weight:  # midway to the next, as the leaf will predict
-            above = links[links[median].higher]
-            sides[i].median = (target + <double>above.amount / above.weight) / 2
+            sides[i].median = (sides[i].median + links[links[median].higher].steps) / 2
 
         place = place_of[item_of(entries[i * step])]
         taken = links[place]
         links[taken.lower].higher = taken.higher
         links[taken.higher].lower = taken.lower
         weight -= taken.weight
-        amount -= taken.amount
         weight_below -= taken.weight * (place < median)
-        amount_below -= taken.amount * (place < median)
+        taken.weight *= 2 * (place < median) - 1
+        balance += moment(taken)
         if place == median:
             median = taken.higher
+
+
+cdef inline int128 moment(TargetLink link) noexcept nogil:
+    return <int128>link.weight * link.steps
 
 
 cdef void search_medians(Splitter* splitter) noexcept nogil:
@@ -129,6 +145,7 @@ cdef void search_medians(Splitter* splitter) noexcept nogil:
     cdef Side* right = (<Medians*>splitter.medians).right
     cdef Py_ssize_t output, n_left, n = node.n_rows
     cdef double weight = 0, gain, lightest = splitter.rules.min_weight_leaf * node.weight_scale
+    cdef double step = node.unit / STEPS_PER_UNIT
     sort_column(splitter)
     memset(left, 0, n * sizeof(Side))
     memset(right, 0, n * sizeof(Side))
@@ -139,14 +156,14 @@ cdef void search_medians(Splitter* splitter) noexcept nogil:
         take_out(splitter, output, entries + n - 1, -1, left)
     for n_left in range(1, n):
         weight += node.terms[item_of(entries[n_left - 1])]
-        gain = <int64_t>((right[0].cost - right[n_left].cost - left[n - n_left].cost) / NOISE + 0.5) * NOISE
+        gain = <double>(right[0].cost - right[n_left].cost - left[n - n_left].cost) / STEPS_PER_UNIT
         if (
             gain >= wanted_gain(splitter)
             and MISSING != key_of(entries[n_left - 1]) != key_of(entries[n_left])
             and min(n_left, n - n_left) >= splitter.rules.min_samples_leaf
             and min(weight, node.weight - weight) >= lightest
         ):
-            offer(
-                splitter, key_of(entries[n_left - 1]), gain, node.origins[0] + node.unit * left[n - n_left].median,
-                node.origins[0] + node.unit * right[n_left].median,
+            offer(  # Where most targets are equal, no cut gains anything, and an even one keeps the tree shallow.
+                splitter, key_of(entries[n_left - 1]), gain, 0 if gain else max(n_left, n - n_left),
+                node.origins[0] + step * left[n - n_left].median, node.origins[0] + step * right[n_left].median,
             )

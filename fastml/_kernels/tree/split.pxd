@@ -30,6 +30,7 @@ cdef struct Split:
     uint64_t priority  # breaks ties between features
     double gain  # in the node's units
     Py_ssize_t feature
+    Py_ssize_t imbalance  # breaks ties within a feature, before the order and the cut
     Py_ssize_t order
     int64_t cut  # keys up to this go left; for ALL_SUBSETS, the set of the categories that do
     double middle  # under a monotonic constraint, the value that parts the children's predictions
@@ -43,6 +44,7 @@ cdef struct OpenNode:
     double lower, upper  # its predictions must lie within these
     uint32_t* target_order  # for the absolute error: (n_outputs, stats.stride), the items by rising target
     uint32_t* target_place  # the same shape, by item: its place in that order, from 1
+    int64_t* target_steps  # the same shape, in that order: from the median, in 2^-62 of the unit
 
 # One thread's best split of a node so far, and its working memory.
 cdef struct Splitter:
@@ -90,6 +92,8 @@ cdef inline bint beats(const Split* split, const Split* other) noexcept nogil:
         return split.score > other.score
     if split.feature != other.feature:
         return split.priority > other.priority
+    if split.imbalance != other.imbalance:
+        return split.imbalance < other.imbalance
     return split.order < other.order if split.order != other.order else split.cut < other.cut
 
 
@@ -106,15 +110,17 @@ cdef inline int direction(const Splitter* splitter) noexcept nogil:
     return splitter.rules.monotonic[splitter.feature] if splitter.rules.monotonic else 0
 
 
-cdef inline void offer(Splitter* splitter, int64_t cut, double gain, double left, double right) noexcept nogil:
+cdef inline void offer(
+    Splitter* splitter, int64_t cut, double gain, Py_ssize_t imbalance, double left, double right
+) noexcept nogil:
     """Keep this cut if it is the best. The sides' predictions matter only if the feature has a `direction`."""
     cdef const OpenNode* node = splitter.node
     cdef int sign = direction(splitter)
     if sign and (sign * (right - left) < 0 or min(left, right) < node.lower or max(left, right) > node.upper):
         return
     cdef Split split = Split(
-        min(rounded_gain(gain), node.ceiling), priority_of(splitter), gain, splitter.feature, splitter.order, cut,
-        (left + right) / 2,
+        min(rounded_gain(gain), node.ceiling), priority_of(splitter), gain, splitter.feature, imbalance,
+        splitter.order, cut, (left + right) / 2,
     )
     if beats(&split, &splitter.best):
         splitter.best = split

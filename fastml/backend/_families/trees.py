@@ -39,6 +39,7 @@ _PEER_TREES = (
 )
 _CATEGORY_STATE = ("is_categorical_", "_categorical_encoder", "_preprocessor", "_categorical_counts")
 _NUMERIC: State = {"categories_": OMIT} | dict.fromkeys(_CATEGORY_STATE, None if HAS_CATEGORIES else OMIT)
+_NO_SEED = "its rows are not known"  # from a number, the original would take the wrong rows as out of the bag
 _DRAWS_BY_WEIGHT = "sample_weight" in inspect.signature(_forest._generate_sample_indices).parameters
 
 
@@ -153,7 +154,7 @@ class DecisionTreeRegressor(_Trees):
 
     def model_of(self, twin: Any) -> Any:
         self.require_numeric(twin)
-        require_float32_splits([twin.tree_])
+        require_float32_splits([twin])
         return super().model_of(twin)
 
     def to_sklearn(self, twin: Any, model: Any) -> State:
@@ -195,13 +196,15 @@ class RandomForestRegressor(_Trees):
         rules = twin._rules(data, twin._splitter)
         vars(twin).pop("feature_names_in_", None)
         kept = self.call(twin._kept_trees, X, data, fitted, model.n_estimators)
+        if model.oob_score and any(member.random_state == _NO_SEED for member in self.trees_of(model)[: len(kept)]):
+            raise Unsupported("trees whose rows are not known")
         seeds = as_random_state(model.random_state, briefly=True).randint(2**31 - 1, size=model.n_estimators).tolist()
         n_draws, bootstrap = _sampling(model, data)
         grown = TreeGrowth(data, rules, bootstrap, twin._balances_each_sample()).grow(seeds[len(kept) :])
         twin._commit(X, data.X.shape[1], **fitted)
         template = _fitted_template(model, twin, rules.max_features)
         members = self.trees_of(model)[: len(kept)]
-        members += [_member(template, seed, own) for seed, (own, _) in zip(seeds[len(kept) :], grown, strict=True)]
+        members += [_member(template, seed, own["tree_"]) for seed, own in zip(seeds[len(kept) :], grown, strict=True)]
         twin._grown = {
             "estimators_": members,
             "_n_samples": len(data.y),
@@ -214,7 +217,7 @@ class RandomForestRegressor(_Trees):
 
     def model_of(self, twin: Any) -> Any:
         self.require_numeric(twin)
-        require_float32_splits([member.tree_ for member in twin.estimators_])
+        require_float32_splits(twin.estimators_)
         return super().model_of(twin)
 
     def to_sklearn(self, twin: Any, model: Any) -> State:
@@ -223,7 +226,7 @@ class RandomForestRegressor(_Trees):
         if "_grown" in vars(twin):
             return state | twin._grown
         template = _fitted_template(model, twin, twin.estimators_[0].max_features_)
-        return state | {"estimators_": [_member(template, own.random_state, own.tree_) for own in twin.estimators_]}
+        return state | {"estimators_": [_member(template, _NO_SEED, own.tree_) for own in twin.estimators_]}
 
     def from_sklearn(self, model: Any, twin: Any) -> State:
         state = super().from_sklearn(model, twin) | {"categories_": None, "is_categorical_": OMIT}
@@ -277,7 +280,7 @@ def _fitted_template(model: Any, twin: Any, max_features: int) -> Any:
     return template
 
 
-def _member(template: Any, seed: int, own: tree.Tree) -> Any:
+def _member(template: Any, seed: int | str, own: tree.Tree) -> Any:
     member = object.__new__(type(template))
     vars(member).update(vars(template), random_state=seed, tree_=peer_tree(own))
     return member
