@@ -207,6 +207,8 @@ class TSNE(Transformer):
                 raise ValueError('init="pca" needs points, so it cannot go with metric="precomputed". Use "random".')
             if points.shape[1] != len(points):
                 raise ValueError(f"Precomputed X must be a square distance matrix; got shape {points.shape}.")
+            if isinstance(points, np.ndarray) and points[0, 0] > 0 and (points.diagonal() >= points.max(axis=1)).all():
+                raise ValueError("Precomputed X is greatest on its diagonal, so it holds similarities. Give distances.")
 
     def _angle(self) -> float:
         require_choice(self.method, "method", ("barnes_hut", "exact"))

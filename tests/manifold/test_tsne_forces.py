@@ -137,3 +137,9 @@ def test_the_steps_are_those_of_the_paper(d, rng):
     layout = Layout(Affinities(*parts), start, 0)
     assert layout.descend(30, 4, 0.5, 0.2) == pytest.approx(np.linalg.norm(gains * slopes), rel=1e-3)
     assert relative_error(layout.embedding() - start, Y - start) < 1e-3
+
+
+def test_similarities_are_not_taken_for_distances():
+    places = np.arange(20.0)
+    with pytest.raises(ValueError, match="similarities"):
+        TSNE(metric="precomputed", init="random", perplexity=3).fit(np.exp(-abs(places - places[:, None])))
