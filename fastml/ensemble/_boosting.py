@@ -87,8 +87,8 @@ class HistGradientBoosting(Estimator):
         """The y that these targets stand for."""
         return targets
 
-    def _tolerance(self, tol: float, first_score: float) -> float:
-        """The least rise in the score that counts as one."""
+    def _tolerance(self, tol: float, first_score: float, score: float) -> float:
+        """The least rise from `score` that counts as one."""
         return tol
 
     def fit(
@@ -106,6 +106,8 @@ class HistGradientBoosting(Estimator):
         if (X_val is None) != (y_val is None):
             given, lacking = ("X_val", "y_val") if y_val is None else ("y_val", "X_val")
             raise ValueError(f"{given} is provided, but {lacking} was not provided.")
+        if X_val is None and sample_weight_val is not None:
+            raise ValueError("sample_weight_val is provided, but X_val and y_val were not provided.")
         model = copy.copy(self)  # the model so far, which replaces this one only when all is done
         with jobs(self.n_jobs):
             whole = model._start(X, y, sample_weight, resumes)
@@ -211,8 +213,8 @@ class HistGradientBoosting(Estimator):
                 if number == self.max_iter:
                     break
                 if self.do_early_stopping_ and number > first_round and len(watched) > patience:
-                    least_rise = self._tolerance(tol, watched[0])
-                    if not max(watched[-patience:]) > watched[-patience - 1] + least_rise:
+                    before = watched[-patience - 1]
+                    if not max(watched[-patience:]) > before + self._tolerance(tol, watched[0], before):
                         break
                 grown += rounds.booster.grow(self._seed, number)
         self._add_trees(rounds, grown)
@@ -343,7 +345,7 @@ class HistGradientBoostingRegressor(Regressor, HistGradientBoosting):
         The share or number of rows held out for early stopping. With None, the training rows are watched.
     n_iter_no_change, tol : int, float
         Fitting stops after so many rounds without a rise of `tol`. If the score has the units of y, `tol` is a share
-        of the first score.
+        of the error that is left or of that already removed, whichever is less.
     verbose : bool
         Whether to show a progress bar, with the loss.
     random_state : int, NumPy generator or None
@@ -426,9 +428,10 @@ class HistGradientBoostingRegressor(Regressor, HistGradientBoosting):
             raise ValueError(f"quantile must lie between 0 and 1; got {level}.")
         return objectives.regression(self.loss, level, training.targets, training.weights)
 
-    def _tolerance(self, tol: float, first_score: float) -> float:
+    def _tolerance(self, tol: float, first_score: float, score: float) -> float:
+        """An easy effect inflates the error that has been removed, and outliers inflate that which is left."""
         is_error = self.scoring == "loss" or (isinstance(self.scoring, str) and self.scoring.startswith("neg_"))
-        return tol * abs(first_score) if is_error else tol
+        return tol * min(abs(score - first_score), abs(score)) if is_error else tol
 
     def _predicted(self, scores: Array) -> Array:
         return np.exp(scores[:, 0]) if self._log_link else scores[:, 0]

@@ -18,7 +18,7 @@ from fastml.ensemble._boosting_bins import lay_out
 from fastml.ensemble._boosting_objectives import Objective, safe_divisor
 from fastml.ensemble._boosting_trees import Ranks, stored_trees
 
-# Both are in units of a row's mean weight.
+# Both are in units of the median weight, which a few huge ones cannot move.
 _LEAST_CURVATURE = 1e-3  # in a leaf
 _CATEGORY_SMOOTHING = 10
 
@@ -132,7 +132,8 @@ class Rounds:
             weights /= divisor
         self.totals = [(len(part) if part.weights is None else part.weights.sum()) / divisor for part in parts]
         self.weight_unit = weight_unit * divisor
-        row_curvature = objective.curvature * self.totals[0] / len(training)
+        row_weight = 1.0 if training.weights is None else float(np.median(training.weights))
+        row_curvature = objective.curvature * row_weight / divisor
         least_count = min(growth.least_count, len(training))
         max_depth = min(growth.max_depth, len(training))
         options = {

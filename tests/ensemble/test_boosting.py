@@ -208,6 +208,42 @@ def test_early_stopping(scoring, table, rng):
     assert_allclose(scores[-1], expected.get(scoring, model.score(X[1500:], y[1500:])))
 
 
+@pytest.mark.parametrize("scoring", ["loss", "neg_mean_squared_error"])
+def test_a_large_effect_does_not_stop_the_search_for_a_small_one(scoring, rng):
+    X = np.column_stack([rng.integers(2, size=2000), rng.random(2000)])
+    y = 1e4 * X[:, 0] + np.sin(6 * X[:, 1])
+    model = Regressor(learning_rate=0.3, n_iter_no_change=3, max_iter=45, early_stopping=True, random_state=0)
+    assert np.abs(model.set_params(scoring=scoring).fit(X, y).predict(X) - y).mean() < 0.03
+
+
+def test_outliers_do_not_stop_the_absolute_loss(table):
+    X, y = table[0], table[1].copy()
+    y[::100] = 1e9
+    model = Regressor("absolute_error", max_iter=30).fit(X[:2000], y[:2000], X_val=X[2000:], y_val=y[2000:])
+    assert model.n_iter_ == 30
+
+
+def test_a_larger_tol_stops_sooner_in_any_units(table):
+    X, y = table
+    model = Regressor(early_stopping=True, n_iter_no_change=3, max_leaf_nodes=8, random_state=0)
+    rounds = [[model.set_params(tol=tol).fit(X, y * unit).n_iter_ for unit in (1e-6, 1, 1e6)] for tol in (0.2, 0.05)]
+    assert min(rounds[0]) == max(rounds[0]) < min(rounds[1]) == max(rounds[1]) < 100
+
+
+@pytest.mark.parametrize("categories", [None, [4]])
+def test_one_huge_weight_leaves_the_other_rows_their_say(categories, table):
+    X, y = table
+    weights = np.r_[1e10, np.ones(len(y) - 1)]
+    model = Regressor(max_iter=40, categorical_features=categories)
+    assert model.fit(X, y, weights).score(X, y) > model.fit(X, y).score(X, y) - 0.05
+
+
+@pytest.mark.any_isa
+def test_held_out_weights_need_their_rows(table):
+    with pytest.raises(ValueError, match="sample_weight_val is provided, but X_val"):
+        Regressor().fit(*table, sample_weight_val=np.ones(5))
+
+
 def test_the_rows_held_out(table):
     X, y = table[0], np.arange(2400) < 240
     model = Classifier(max_iter=1, early_stopping=True, validation_fraction=0.25).fit(X, y)

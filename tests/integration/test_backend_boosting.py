@@ -126,3 +126,11 @@ def test_too_many_categories_to_convert():
     model = fastml.ensemble.HistGradientBoostingRegressor(categorical_features=[0], **SMALL)
     with pytest.raises(ValueError, match="more categories than max_bins"):
         backend.to_sklearn(model.fit(np.arange(1200)[:, None] % 300, TARGET))
+
+
+def test_stray_held_out_weights_are_ignored_as_the_original_does():
+    expected = Regressor(**SMALL).fit(NUMBERS, TARGET).predict(NUMBERS)
+    with backend.enabled():
+        model = Regressor(**SMALL).fit(NUMBERS, TARGET, sample_weight_val=np.ones(5))
+    assert_array_equal(model.predict(NUMBERS), expected)
+    assert "sample_weight_val without X_val" in backend.report()

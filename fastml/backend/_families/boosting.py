@@ -115,6 +115,8 @@ class HistGradientBoostingRegressor(Adapter):
 
     def fit(self, model: Any, twin: Any, X: Any, y: Any, **arguments: Any) -> None:
         """The original's code finds the categories, and chooses the rows to hold out."""
+        if "sample_weight_val" in arguments and "X_val" not in arguments:
+            raise Unsupported("sample_weight_val without X_val, which the original ignores")
         encoder = copy.copy(model)
         try:
             numbers = encoder._preprocess_X(X, reset=True)[0]
