@@ -393,3 +393,14 @@ def test_more_classes_than_are_used_to_order_the_categories(rng):
 def test_sparse_integers_that_floats_would_merge_are_refused():
     with pytest.raises(ValueError, match="beyond 2"):
         DecisionTreeClassifier().fit(sparse.csr_array(2**60 + np.arange(4)[:, None]), [0, 1, 0, 1])
+
+
+@pytest.mark.parametrize("splitter", ["best", "random"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_large_nodes_that_read_the_transposed_copy_split_as_sparse_ones_do(dtype, splitter, rng):
+    X = (rng.integers(200 if dtype is np.uint8 else 900, size=(30_000, 40)) * (rng.random((30_000, 40)) < 0.3)).astype(
+        dtype
+    )
+    y = X[:, 7] + rng.normal(0, 50, len(X)) > X[:, 38]
+    model = make("gini", splitter=splitter, max_depth=4, max_features=20)
+    assert_same_tree(model.fit(X, y).tree_, model.fit(sparse.csr_array(X), y).tree_)
