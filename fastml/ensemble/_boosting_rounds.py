@@ -18,7 +18,7 @@ from fastml.ensemble._boosting_bins import lay_out
 from fastml.ensemble._boosting_objectives import Objective, safe_divisor
 from fastml.ensemble._boosting_trees import Ranks, stored_trees
 
-# Both are in units of the median weight, which a few huge ones cannot move.
+# Both are in units of the typical weight.
 _LEAST_CURVATURE = 1e-3  # in a leaf
 _CATEGORY_SMOOTHING = 10
 
@@ -81,6 +81,11 @@ def normalised(part: Part) -> tuple[Part, float]:
     return replace(part, weights=np.maximum(part.weights / divisor, 1e-300)), divisor
 
 
+def _typical_weight(weights: Array | None) -> float:
+    """The mean, with the heaviest tenth cut down to the rest, so that a few huge weights cannot move it."""
+    return 1.0 if weights is None else float(np.minimum(weights, np.quantile(weights, 0.9, method="lower")).mean())
+
+
 @dataclass(frozen=True)
 class Growth:
     """The checked parameters that shape the trees."""
@@ -132,8 +137,7 @@ class Rounds:
             weights /= divisor
         self.totals = [(len(part) if part.weights is None else part.weights.sum()) / divisor for part in parts]
         self.weight_unit = weight_unit * divisor
-        row_weight = 1.0 if training.weights is None else float(np.median(training.weights))
-        row_curvature = objective.curvature * row_weight / divisor
+        row_curvature = objective.curvature * _typical_weight(training.weights) / divisor
         least_count = min(growth.least_count, len(training))
         max_depth = min(growth.max_depth, len(training))
         options = {
