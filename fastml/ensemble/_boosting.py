@@ -43,9 +43,11 @@ from fastml.ensemble._boosting_options import growth_of
 from fastml.ensemble._boosting_rounds import Part, Rounds, hold_out, normalised
 
 _MANY_ROWS = 10_000  # above which early stopping is the default; a scorer sees about as many training rows
-_SIGNS = np.array([1.0, -1.0])
-_GREATEST_EXPONENT = 709.0
 _CURVES = ("loss_curve_", "validation_loss_curve_", "train_score_", "validation_score_")
+_SIGNS = np.array([1.0, -1.0])
+# NumPy would convert plain numbers to arrays in each call.
+_GREATEST_EXPONENT = np.array(709.0)
+_ONE = np.array(1.0)
 
 
 class HistGradientBoosting(Estimator):
@@ -549,7 +551,7 @@ class HistGradientBoostingClassifier(Classifier, HistGradientBoosting):
             return np.ones_like(scores)
         if len(self.classes_) == 2:
             odds_against = np.exp(np.minimum(scores * _SIGNS, _GREATEST_EXPONENT))
-            return np.reciprocal(odds_against + 1)
+            return np.reciprocal(odds_against + _ONE)
         scores -= scores.max(axis=1, keepdims=True)
         np.exp(scores, out=scores)
         scores /= scores.sum(axis=1, keepdims=True)
