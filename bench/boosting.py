@@ -18,7 +18,8 @@ def n_classes(y: Array) -> int:
 
 def by_estimator(library: str, X: Array, y: Array, rounds: int, categories: list[int]) -> Predict:
     kind = use(f"{library}.ensemble.HistGradientBoosting{'Classifier' if n_classes(y) else 'Regressor'}")
-    model = kind(max_iter=rounds, early_stopping=False, categorical_features=categories or None).fit(X, y)
+    model = kind(max_iter=rounds, early_stopping=False, categorical_features=categories or None, random_state=0)
+    model.fit(X, y)
     return model.predict_proba if n_classes(y) else model.predict
 
 
@@ -99,8 +100,8 @@ def predict_job(name: str, n: int) -> Job:
 
 
 JOBS = [
-    # How soon the trees come upon x0 x1 is luck. From sample to sample, the losses ran from 0.204 to 0.218 on
-    # the first table, and from 0.17 to 0.27 on the second.
+    # How soon the trees come upon x0 x1 is luck. The rows drawn for the bins move the first loss from 0.195 to 0.218,
+    # in fastml and scikit-learn alike, and max_bins from 248 to 255 moves the second from 0.18 to 0.25.
     fit_job("table 1,200,000 x 20", 2, lambda: table_split(1_200_000, 20), tolerance=0.07),
     fit_job("regression, table 24,000 x 20", 2.5, lambda: table_split(24_000, 20, False), tolerance=0.3),
     fit_job("flights", 2, tables.flights),
