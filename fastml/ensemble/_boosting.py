@@ -18,6 +18,7 @@ from fastml._core.data.validation import (
     as_integer,
     as_real,
     first_place,
+    fitted_array,
     refuse_infinity,
     require_choice,
     require_finite,
@@ -286,13 +287,16 @@ class HistGradientBoosting(Estimator):
             return self._seen[1].copy()
         with jobs(self.n_jobs):
             encoded = self._encoded(X)
-            sums = np.empty((len(encoded.matrix), len(self.baseline_)))
-            sums[:] = self.baseline_
+            sums = np.empty((len(encoded.matrix), self.n_trees_per_iteration_))
+            sums[:] = self._baseline()
             return self._current_walker().add_values(encoded, sums, in_turn=True) if self.trees_ else sums
+
+    def _baseline(self) -> Array:
+        return fitted_array(self.baseline_, "baseline_", self.n_trees_per_iteration_)
 
     def _staged_scores(self, X: Any) -> Iterator[Array]:
         samples = as_samples(self._encoded(X))
-        sums = np.tile(self.baseline_, (samples.n, 1))
+        sums = np.tile(self._baseline(), (samples.n, 1))
         trees, width = self.trees_, len(self.baseline_)
         for first in range(0, len(trees), width):
             with jobs(self.n_jobs):

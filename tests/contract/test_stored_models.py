@@ -160,6 +160,12 @@ REWRITINGS = [
 ]
 REWRITINGS += [lambda a: np.asarray(a).astype(np.int8), lambda a: a[::-1], lambda a: a * 0]
 
+ONLY_FITTED = (
+    cluster.AgglomerativeClustering,
+    cluster.DBSCAN,
+    cluster.HDBSCAN,
+    manifold.TSNE,
+)  # `answer` only reads them
 REFUSALS = (TypeError, ValueError)  # of an edit to a public attribute
 PRIVATE_REFUSALS = (*REFUSALS, AttributeError, LookupError, OverflowError)
 
@@ -191,7 +197,7 @@ def test_damage_gives_an_error_and_never_a_stray_read(path, reloaded):
             if resized and not np.allclose(found.ravel(), expected.ravel()):
                 unnoticed.add(key)
     assert not unnoticed
-    assert n_refused or isinstance(model, cluster.AgglomerativeClustering)  # which computes nothing after `fit`
+    assert n_refused or isinstance(model, ONLY_FITTED)
 
 
 if __name__ == "__main__":
