@@ -14,7 +14,7 @@ from pathlib import Path
 
 import fastml
 
-_DOWNLOADS = re.compile(r"\bfetch_\w+|urlopen|urlretrieve|scipy\.datasets|pooch|read_\w+\(\s*f?\"http")
+_DOWNLOADS = re.compile(r"\bfetch_\w+|urlopen|urlretrieve|scipy\.datasets|pooch|githubusercontent|read_\w+\(\s*f?.http")
 
 
 def outcome(example: Path, prefix: list[str], timeout: float) -> tuple[str, str]:
