@@ -6,16 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from fastml.backend._callers import Caller, caller_in
-from fastml.backend._catalogue import targets
 from fastml.backend._dispatch import Unsupported
 from fastml.backend._guards import require_default_sklearn, require_plain, rewound_on_failure
 
 Function = Callable[..., Any]
-
-TABLE = {
-    module: ("", " ".join(target.name for target in targets() if target.module == module and not target.methods))
-    for module in {target.module for target in targets()}
-}
 
 
 @functools.lru_cache(maxsize=256)

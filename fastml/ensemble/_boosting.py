@@ -287,8 +287,9 @@ class HistGradientBoosting(Estimator):
             return self._seen[1].copy()
         with jobs(self.n_jobs):
             encoded = self._encoded(X)
-            sums = np.empty((len(encoded.matrix), self.n_trees_per_iteration_))
-            sums[:] = self._baseline()
+            baseline = self._baseline()
+            sums = np.empty((len(encoded.matrix), len(baseline)))
+            sums[:] = baseline
             return self._current_walker().add_values(encoded, sums, in_turn=True) if self.trees_ else sums
 
     def _baseline(self) -> Array:

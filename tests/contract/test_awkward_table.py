@@ -18,8 +18,7 @@ from numpy.testing import assert_allclose
 
 from fastml import backend, distributed
 from fastml._core.estimator import Classifier
-from fastml.backend._estimators import ADAPTERS
-from fastml.backend._functions import TABLE
+from fastml.backend import _catalogue
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:Maximum iterations",
@@ -180,8 +179,7 @@ def test_dask(name, table, dtype, rows):
     )
 
 
-PEERS = {name: f"{module}.{name}" for module, (_, names) in TABLE.items() for name in names.split()}
-PEERS |= {adapter.name.rpartition(".")[2]: f"sklearn.{adapter.name}" for adapter in ADAPTERS}
+PEERS = {target.name: f"{target.module}.{target.name}" for target in _catalogue.targets()}
 
 
 @pytest.mark.any_isa

@@ -165,7 +165,7 @@ ONLY_FITTED = (
     cluster.DBSCAN,
     cluster.HDBSCAN,
     manifold.TSNE,
-)  # `answer` only reads them
+)  # and then only read
 REFUSALS = (TypeError, ValueError)  # of an edit to a public attribute
 PRIVATE_REFUSALS = (*REFUSALS, AttributeError, LookupError, OverflowError)
 

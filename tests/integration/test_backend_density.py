@@ -17,7 +17,8 @@ from sklearn.neighbors import radius_neighbors_graph
 import fastml.cluster
 from fastml import backend
 
-pytestmark = pytest.mark.any_isa
+# scikit-learn 1.7 warns of the order in which its own DBSCAN leaves a graph.
+pytestmark = [pytest.mark.any_isa, pytest.mark.filterwarnings("ignore:Precomputed sparse input was not sorted")]
 
 X = sample("blobs", 300, 2)
 GRAPH = radius_neighbors_graph(X, 30, mode="distance")

@@ -11,6 +11,7 @@ from samples import sample
 from sklearn.manifold import TSNE
 
 from fastml import backend, manifold
+from fastml.backend._versions import release
 from fastml.distance import cdist
 
 pytestmark = pytest.mark.any_isa
@@ -26,7 +27,7 @@ SHORT = {"perplexity": 3, "max_iter": 250, "min_grad_norm": 1e9}
         (X, {"init": "random", "n_components": 3, "method": "exact"}),
         (X, {"init": X[:, :2], "metric": "cosine"}),
         (sample("normal", 20, 600), {}),
-        (scipy.sparse.csr_array(X), {}),
+        (scipy.sparse.csr_array(X), {} if release("sklearn") >= (1, 8) else {"init": "random"}),
         (cdist(X, X), {"metric": "precomputed", "init": "random"}),
     ],
 )

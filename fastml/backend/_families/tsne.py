@@ -9,6 +9,7 @@ from fastml import manifold
 from fastml._core.data.sparse import is_sparse
 from fastml._core.estimator import as_random_state
 from fastml.backend._adapter import Adapter, Unsupported, one_of
+from fastml.backend._versions import release
 
 CLASSES = {"sklearn.manifold.TSNE": "fit fit_transform"}
 
@@ -23,6 +24,8 @@ class TSNE(Adapter):
     note = "a seeded map is another of the same quality"
 
     def check(self, model: Any, X: Any, y: Any) -> None:
+        if is_sparse(X) and isinstance(model.init, str) and model.init == "pca" and release("sklearn") < (1, 8):
+            raise Unsupported("a PCA start for sparse input, which the original refuses")
         if model.method == "exact" and model.metric == "precomputed" and is_sparse(X):
             raise Unsupported('a sparse graph with method="exact"')
 
@@ -45,5 +48,5 @@ def _draw_as_pca_would(model: Any, n: int, d: int, sparse: bool) -> None:
     random = as_random_state(model.random_state, briefly=True)
     if sparse:
         random.uniform(size=most)
-    elif not (d <= 1000 and n >= 10 * d) and max(n, d) > 500 and k < 0.8 * most:
+    elif release("sklearn") < (1, 8) or (not (d <= 1000 and n >= 10 * d) and max(n, d) > 500 and k < 0.8 * most):
         random.normal(size=(most, k + 10))
