@@ -47,7 +47,7 @@ def threads(n: int) -> Iterator[None]:
     """
     if not isinstance(n, Integral) or n == 0:
         raise ValueError(f"The number of threads (n_jobs) must be a nonzero integer; got {n!r}.")
-    count = int(n) if n > 0 else max(1, _default_count() + 1 + int(n))
+    count = int(n) if n > 0 else max(1, pool.default_count() + 1 + int(n))
     token = pool.thread_limit.set(min(count, pool.MAX_THREADS))
     try:
         yield

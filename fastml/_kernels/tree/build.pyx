@@ -11,7 +11,7 @@ from fastml._kernels.tree.criterion cimport Criterion, Impurity
 from fastml._kernels.tree.feature_matrix cimport FeatureMatrix
 from fastml._kernels.tree.gather cimport ROWS_AHEAD
 from fastml._kernels.tree.grow cimport Grower, Limits
-from fastml._kernels.tree.growing_node cimport NO_NODE, GrowingNode
+from fastml._kernels.tree.growing_node cimport NO_NODE, GrowingNode, visit
 from fastml._kernels.tree.node cimport LEAF, UNDEFINED, Node
 from fastml._kernels.tree.node_values cimport NodeValues, summarise, weight_of
 from fastml._kernels.tree.prune cimport prune, weakest_links
@@ -175,7 +175,7 @@ cdef class TreeBuilder(Grower):
         cdef const GrowingNode* node
         cdef Py_ssize_t i
         for i in range(self.tree.n_nodes):
-            node = self.tree.nodes + self.tree.preorder[min(i + ROWS_AHEAD, self.tree.n_nodes - 1)]
+            node = visit(&self.tree, min(i + ROWS_AHEAD, self.tree.n_nodes - 1), 1)
             if node.left != NO_NODE:
                 self.X.prefetch_value(node.threshold.low_row, node.feature)
                 self.X.prefetch_value(node.threshold.high_row, node.feature)
@@ -206,7 +206,7 @@ cdef class TreeBuilder(Grower):
         cdef Py_ssize_t i
         cdef cnp.npy_intp count = 0
         for i in range(self.tree.n_nodes):
-            node = self.tree.nodes + self.tree.preorder[i]
+            node = visit(&self.tree, i, 1)
             if node.left != NO_NODE and node.gain > 0:
                 self.used_features[count] = node.feature
                 count += self.feature_gains[node.feature] == 0

@@ -2,9 +2,12 @@
 
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 
+from fastml._kernels.base.scalar cimport prefetch
+
 
 cdef enum:
     NO_NODE = -1
+    NODES_AHEAD = 32
 
 # Reading X at random is slow, so a threshold that lies midway between two rows' values waits until the tree is stored.
 cdef struct Threshold:
@@ -33,6 +36,14 @@ cdef struct GrownTree:
     int32_t* preorder  # the nodes that the root reaches, depth first
     Py_ssize_t n_nodes  # of those
     Py_ssize_t depth
+
+
+cdef inline GrowingNode* visit(const GrownTree* tree, Py_ssize_t number, Py_ssize_t step) noexcept nogil:
+    """The node of this number, in a pass that goes by `step`. One further on is prefetched."""
+    cdef Py_ssize_t later = max(0, min(number + NODES_AHEAD * step, tree.n_nodes - 1))
+    prefetch(tree.nodes + tree.preorder[later])
+    prefetch(&tree.nodes[tree.preorder[later]].missing_left)
+    return tree.nodes + tree.preorder[number]
 
 
 cdef inline void number_nodes(GrownTree* tree) noexcept nogil:

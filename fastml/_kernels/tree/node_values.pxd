@@ -6,7 +6,7 @@ from libc.stdint cimport uint32_t
 from fastml._kernels.base.scalar cimport inlined, prefetch
 from fastml._kernels.tree.criterion cimport Criterion, Impurity
 from fastml._kernels.tree.gather cimport ROWS_AHEAD
-from fastml._kernels.tree.growing_node cimport NO_NODE, GrowingNode, GrownTree
+from fastml._kernels.tree.growing_node cimport NO_NODE, GrowingNode, GrownTree, visit
 from fastml._kernels.tree.medians cimport order_targets
 from fastml._kernels.tree.sort cimport Entry, item_of
 from fastml._kernels.tree.split cimport Splitter, interrupted
@@ -37,7 +37,7 @@ cdef inline void summarise(const GrownTree* tree, Splitter* splitter, NodeValues
     cdef Py_ssize_t i, width = criterion.n_outputs * max(criterion.n_classes, 1)
     cdef GrowingNode* node
     for i in range(tree.n_nodes - 1, -1, -1):
-        node = tree.nodes + tree.preorder[i]
+        node = visit(tree, i, -1)
         if interrupted(splitter, 16 * width):
             return
         if criterion.classes:
@@ -47,7 +47,7 @@ cdef inline void summarise(const GrownTree* tree, Splitter* splitter, NodeValues
         else:
             merge_means(tree, criterion, node, out, <double*>splitter.table)
     for i in range(tree.n_nodes):
-        node = tree.nodes + tree.preorder[i]
+        node = visit(tree, i, 1)
         if interrupted(splitter, 16 * width):
             return
         if criterion.classes:
