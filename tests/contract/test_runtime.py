@@ -166,7 +166,7 @@ def test_a_forked_child_has_its_own_pool():
     [
         lambda X: pdist(X, verbose=True),
         lambda X: linkage(X, verbose=True),
-        lambda X: choose_k(X, [2, 3], verbose=True),
+        lambda X: choose_k(X + 9 * (X > 0), [2, 4], verbose=True),
         lambda X: silhouette_score(X, X[:, 0] > 0, verbose=True),
     ],
 )

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,6 +7,7 @@ from fastml._kernels.boosting.table import BinnedTable
 
 RECORD: np.dtype[Any]
 
+@final
 class Grower:
     def __init__(
         self, table: BinnedTable, options: dict[str, Any], groups: NDArray[Any] | None, n_threads: int

@@ -1,10 +1,11 @@
-from typing import Any
+from typing import Any, final
 
 from numpy.typing import NDArray
 
 from fastml._kernels.boosting.table import BinnedTable
 from fastml._kernels.loss.losses import Loss
 
+@final
 class Booster:
     def __init__(
         self,
