@@ -8,7 +8,7 @@ To change what a class stores, raise FORMAT and give the class a step from the f
 from collections.abc import Callable, Mapping
 from typing import Any
 
-FORMAT = 3
+FORMAT = 4
 
 State = dict[str, Any]
 Upgrades = Mapping[int, Callable[[State], State]]  # by the format that a step reads
