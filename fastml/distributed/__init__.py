@@ -4,11 +4,14 @@ Each block of rows runs the single-machine kernels and returns a small result. R
 blocks, and the data is never gathered.
 """
 
-from fastml.distributed._kmeans import KMeans
-from fastml.distributed._knapsack import solve_knapsack
-from fastml.distributed._linear import PCA, LinearRegression
-from fastml.distributed._logistic import LogisticRegression
-from fastml.distributed._neighbors import KNeighborsClassifier, NearestNeighbors
+from fastml._core.runtime.extras import needs_extra
+
+with needs_extra("dask", "fastml.distributed"):
+    from fastml.distributed._kmeans import KMeans
+    from fastml.distributed._knapsack import solve_knapsack
+    from fastml.distributed._linear import PCA, LinearRegression
+    from fastml.distributed._logistic import LogisticRegression
+    from fastml.distributed._neighbors import KNeighborsClassifier, NearestNeighbors
 
 __all__ = [
     "PCA",

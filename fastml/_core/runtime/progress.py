@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol
 
+from fastml._core.runtime.extras import needs_extra
 from fastml._kernels.base.pool import progress_reporter
 
 
@@ -21,7 +22,8 @@ def progress(verbose: int, label: str, *, nested: bool = True) -> AbstractContex
 
 @contextmanager
 def _bar(label: str, nested: bool) -> Iterator[Report]:
-    from tqdm.auto import tqdm
+    with needs_extra("progress", "The progress bar of verbose=True"):
+        from tqdm.auto import tqdm
 
     with tqdm(desc=label, total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}") as bar:
 
