@@ -3,7 +3,7 @@
 The caller is worker 0. It opens a round, takes chunks from the same atomic counters as the helpers, closes the
 round and waits for those still inside. A helper that wakes late finds the round closed and delays nobody.
 Helpers spin briefly between rounds, so a loop of short rounds pays under a microsecond for each, and then sleep
-on a lock.
+on a lock. Sleepers are woken as a tree, each waking a few more, so the caller's cost does not grow with their number.
 
 Jobs nest. A job started from a task of `run_jobs` runs on that task's thread, stops when the outer job does, and
 counts toward its progress. Only such tasks touch Python.
@@ -13,6 +13,7 @@ from contextvars import ContextVar, copy_context
 
 from cpython.contextvars cimport get_value
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.pythread cimport (
     WAIT_LOCK,
     PyThread_acquire_lock,
@@ -21,6 +22,7 @@ from cpython.pythread cimport (
     PyThread_start_new_thread,
     PyThread_type_lock,
 )
+from libc.math cimport sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
@@ -42,6 +44,7 @@ cdef extern from "Python.h" nogil:
 
 cdef enum:
     MOST_THREADS = 1024
+    FAN_OUT = 4  # the sleepers that one worker wakes
     STEPS_PER_TASK = 1024  # the progress that one task of `run_jobs` is worth
 
 cdef enum StopCause:
@@ -54,6 +57,7 @@ cdef double SPIN_SECONDS = 200e-6
 cdef double CALLER_SPIN_SECONDS = 0.02  # after which a nap of 0.2 ms adds little to the wait
 cdef double POLL_SECONDS = 0.04
 cdef double hand_off = 20e3  # nanoseconds; less work than this does not repay another thread
+cdef double CROWDING = 0.1  # of a hand-off: what each thread costs the others, in traffic on the shared counters
 
 MAX_THREADS = MOST_THREADS
 thread_limit = ContextVar("thread_limit")
@@ -68,15 +72,20 @@ cdef struct Helper:
     char padding[2 * CACHE_LINE - 32]
 
 cdef struct Pool:
-    int64_t owned  # a job holds the pool; any other job meanwhile runs on its own thread
-    int64_t round  # odd while open
-    int64_t inside
+    int64_t round  # odd while open. Helpers spin on it, so it keeps apart from the counters that they write.
     Task task
     void* job
     int n_workers
     int n_helpers
     int default_threads
+    char padding[2 * CACHE_LINE]
+    int64_t owned  # a job holds the pool; any other job meanwhile runs on its own thread
+    int64_t inside
+    int64_t open_shares  # those with a chunk that nobody has taken
+    char more_padding[2 * CACHE_LINE]
     Helper helpers[MOST_THREADS]
+
+ctypedef void (*Scheduler)(Job job, Task task, Py_ssize_t n_chunks, int n_workers) noexcept nogil
 
 cdef struct Nest:  # the task of `run_jobs` that a thread is in
     void* job
@@ -95,6 +104,7 @@ cdef extern from *:
 cdef Pool pool
 pool.default_threads = 1
 cdef object limit_variable = thread_limit
+cdef Scheduler scheduler = share
 
 
 def reset(int default_threads):
@@ -119,6 +129,12 @@ def set_hand_off(double nanoseconds):
     global hand_off
     previous, hand_off = hand_off, nanoseconds
     return previous
+
+
+def set_scheduler(capsule):
+    """Give each round to the `Scheduler` in a capsule, or with None to the pool. Benchmarks simulate more cores so."""
+    global scheduler
+    scheduler = share if capsule is None else <Scheduler>PyCapsule_GetPointer(capsule, b"scheduler")
 
 
 def shared_rounds():
@@ -148,8 +164,19 @@ cdef void take_chunks(Job job, int worker) noexcept nogil:
         owner = &pool.helpers[(worker + turn) % pool.n_workers]
         while atomic_get(&owner.next_chunk) < owner.end and not job.cancelled(worker):
             chunk = atomic_add(&owner.next_chunk, 1)
+            if chunk == owner.end - 1:
+                atomic_add(&pool.open_shares, -1)
             if chunk < owner.end:
                 pool.task(job, chunk, worker)
+        if not atomic_get(&pool.open_shares):
+            return
+
+
+cdef void wake_children(int worker) noexcept nogil:
+    cdef int child
+    for child in range(FAN_OUT * worker + 1, min(FAN_OUT * (worker + 1) + 1, pool.n_workers)):
+        if atomic_get(&pool.helpers[child].asleep) and atomic_swap(&pool.helpers[child].asleep, 0):
+            PyThread_release_lock(pool.helpers[child].alarm)
 
 
 cdef void await_round(Helper* helper, int64_t seen, double spin_until) noexcept nogil:
@@ -177,6 +204,7 @@ cdef void serve(void* number) noexcept nogil:
         if seen % 2:
             atomic_add(&pool.inside, 1)
             if atomic_get(&pool.round) == seen and worker < pool.n_workers:
+                wake_children(worker)
                 take_chunks(<Job>pool.job, worker)
                 spin_until = now() + SPIN_SECONDS
             atomic_add(&pool.inside, -1)
@@ -221,13 +249,12 @@ cdef void share(Job job, Task task, Py_ssize_t n_chunks, int n_workers) noexcept
     pool.task = task
     pool.job = <void*>job
     pool.n_workers = n_workers
+    pool.open_shares = n_workers
     for worker in range(n_workers):
         pool.helpers[worker].next_chunk = worker * n_chunks // n_workers
         pool.helpers[worker].end = (worker + 1) * n_chunks // n_workers
     atomic_add(&pool.round, 1)
-    for worker in range(1, n_workers):
-        if atomic_get(&pool.helpers[worker].asleep) and atomic_swap(&pool.helpers[worker].asleep, 0):
-            PyThread_release_lock(pool.helpers[worker].alarm)
+    wake_children(0)
     take_chunks(job, 0)
     atomic_add(&pool.round, 1)
     await_helpers(job)
@@ -303,16 +330,17 @@ cdef class Job(Arena):
 
     cdef void plan(self, double nanoseconds) noexcept:
         """Choose `n_threads` from a rough estimate of the time on one core."""
+        cdef double hand_offs = nanoseconds / hand_off
         self.n_threads = 1
-        if nanoseconds >= 2 * hand_off:
-            self.n_threads = <int>min(<double>thread_count(), nanoseconds / hand_off)
+        if hand_offs >= 2:  # work / n + CROWDING n is least at the square root
+            self.n_threads = <int>min(<double>thread_count(), hand_offs, sqrt(hand_offs / CROWDING))
 
     cdef int run(self, Task task, Py_ssize_t n_chunks) except -1 nogil:
         """Call `task` once for each chunk, in any order and on any worker."""
         cdef Py_ssize_t chunk
         cdef int n_workers = <int>min(<Py_ssize_t>self.n_threads, n_chunks)
         if n_workers > 1 and not atomic_swap(&pool.owned, 1):
-            share(self, task, n_chunks, n_workers)
+            scheduler(self, task, n_chunks, n_workers)
             atomic_set(&pool.owned, 0)
         else:
             for chunk in range(n_chunks):
