@@ -72,6 +72,8 @@ X : array-like of shape (n_samples, n_features)
     The samples, one in each row.
 X.sparse : array-like or sparse matrix of shape (n_samples, n_features)
     The samples, one in each row.
+X.or_distances : array-like or sparse matrix of shape (n_samples, n_features) or (n_samples, n_samples)
+    The samples, or with ``metric="precomputed"`` the distances among them.
 y.ignored : None, default=None
     Not used. It is there so that pipelines can pass it.
 y.labels : array-like of shape (n_samples,)
@@ -82,6 +84,8 @@ y.target : array-like of shape (n_samples,)
     The number to predict for each sample.
 y.targets : array-like of shape (n_samples,) or (n_samples, n_targets)
     The number or numbers to predict for each sample.
+labels : array-like of shape (n_samples,)
+    Each sample's cluster. There must be at least 2 clusters, and fewer than samples.
 sample_weight : array-like of shape (n_samples,), default=None
     How much each sample counts. No weight may be negative, and a sample of weight 0 is as if absent.
 class_weight : dict or "balanced", default=None

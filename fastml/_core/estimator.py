@@ -1,5 +1,7 @@
 """What every estimator shares. Where scikit-learn is installed, its base classes add tags and interoperability."""
 
+from __future__ import annotations
+
 import inspect
 import threading
 import warnings
@@ -12,6 +14,7 @@ from fastml._core.data.frames import column_names
 from fastml._core.data.sparse import Matrix, as_any_matrix
 from fastml._core.data.targets import as_targets
 from fastml._core.data.validation import Array, as_matrix, as_weights, exact_array, require_finite
+from fastml._core.docstrings import documented
 from fastml._core.storage import Upgrades, stamped, upgraded
 
 try:
@@ -83,11 +86,32 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 setattr(self, name, value)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters by name."""
+        """The parameters by name.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            It changes nothing: the parameters of a nested estimator are not listed.
+
+        Returns
+        -------
+        params : dict
+        """
         return {name: getattr(self, name) for name in sorted(inspect.signature(type(self)).parameters)}
 
     def set_params(self, **params: Any) -> Self:
-        """Change parameters. They take effect at the next `fit`."""
+        """Change parameters. They take effect at the next `fit`.
+
+        Parameters
+        ----------
+        **params
+            The new values, by name.
+
+        Returns
+        -------
+        self : object
+            This estimator.
+        """
         if unknown := params.keys() - self.get_params().keys():
             raise ValueError(
                 f"Invalid parameter {min(unknown)!r} for {type(self).__name__}; it has {', '.join(self.get_params())}."
@@ -163,17 +187,45 @@ def require_same_names(fitted: list[str], given: list[str]) -> None:
     raise ValueError(message)
 
 
+@documented
 class Clusterer(ClusterMixin, Estimator):  # type: ignore[misc]
     labels_: Array
 
     def fit_predict(self, X: Any, y: Any = None, **arguments: Any) -> Array:
-        """Fit, and return each sample's cluster."""
+        """Fit, and return each sample's cluster.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The samples, in any form that `fit` takes.
+        {y.ignored}
+        **arguments
+            Passed to `fit`.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+        """
         return self.fit(X, y, **arguments).labels_
 
 
 class Transformer(TransformerMixin, Estimator):  # type: ignore[misc]
     def fit_transform(self, X: Any, y: Any = None, **arguments: Any) -> Array:
-        """Fit, and transform the same samples."""
+        """Fit, and transform the same samples.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The samples, in any form that `fit` takes.
+        y : array-like, default=None
+            Passed to `fit`.
+        **arguments
+            Passed to `fit`.
+
+        Returns
+        -------
+        X_new : ndarray of shape (n_samples, n_features_out)
+        """
         return self.fit(X, y, **arguments).transform(X)
 
     def _numbered_names(self, count: int, input_features: Any) -> Array:
@@ -194,9 +246,21 @@ def _columns_to_score(y: Array, predicted: Array) -> tuple[Array, Array]:
     return y.reshape(len(y), -1), predicted.reshape(len(y), -1)
 
 
+@documented
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of samples whose every label is predicted."""
+        """The accuracy: the share of the samples whose every label is predicted.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The samples, in any form that `predict` takes.
+        {y.multilabel, sample_weight}
+
+        Returns
+        -------
+        score : float
+        """
         truth, predicted = _columns_to_score(exact_array(y, "y"), self.predict(X))
         if {truth.dtype.kind in "US", predicted.dtype.kind in "US"} == {True, False} and object not in (
             truth.dtype,
@@ -206,9 +270,24 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return float(np.average((truth == predicted).all(axis=1), weights=as_sample_weight(sample_weight, len(truth))))
 
 
+@documented
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², averaged over the outputs. A constant output scores 1 if it is predicted exactly, and else 0."""
+        """R²: the share of the variance of y that the predictions explain, averaged over the targets.
+
+        A constant target scores 1 if it is predicted exactly, and otherwise 0.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The samples, in any form that `predict` takes.
+        {y.targets, sample_weight}
+
+        Returns
+        -------
+        score : float
+            At most 1, and negative if the mean of y would predict better.
+        """
         truth, predicted = _columns_to_score(as_targets(y, None), self.predict(X))
         weights = as_sample_weight(sample_weight, len(truth))
         if len(truth) < 2:

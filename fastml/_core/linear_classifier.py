@@ -1,5 +1,7 @@
 """What the linear classifiers share: reading the labelled rows, and prediction from coefficients and intercepts."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +11,7 @@ from fastml._core.data.scaling import difference
 from fastml._core.data.sparse import Csr, Matrix, as_any_matrix, is_sparse
 from fastml._core.data.targets import as_classes, as_labels, encode_labels
 from fastml._core.data.validation import Array, as_array, fitted_array, require_finite
+from fastml._core.docstrings import documented
 from fastml._core.estimator import Classifier, as_sample_weight, one_output
 from fastml._core.linalg.samples import affine, float_type
 
@@ -22,7 +25,7 @@ class Labelled(NamedTuple):
     weights: Array | None
 
     @classmethod
-    def read(cls, X: Any, y: Any, sample_weight: Any) -> "Labelled":
+    def read(cls, X: Any, y: Any, sample_weight: Any) -> Labelled:
         """Every row, and every class that y names."""
         points = as_any_matrix(X, "X")
         n = points.shape[0]
@@ -32,7 +35,7 @@ class Labelled(NamedTuple):
             as_classes(labels, n)
         return cls(points, classes, codes, as_sample_weight(sample_weight, n))
 
-    def present(self) -> "Labelled":
+    def present(self) -> Labelled:
         """Without the rows of weight 0, and the classes that have no others. Two classes must be left."""
         rows = self
         if self.weights is not None and not self.weights.all():
@@ -48,7 +51,7 @@ class Labelled(NamedTuple):
             )
         return rows
 
-    def weighted(self, class_weight: Any) -> "Labelled":
+    def weighted(self, class_weight: Any) -> Labelled:
         """With each row's weight multiplied by its class's."""
         if class_weight is None:
             return self
@@ -91,6 +94,7 @@ def linear_state(coef: Array, level: Array, base: Array | None, dtype: type) -> 
     return {"coef_": coef, "intercept_": intercept, "_anchor_": anchor}
 
 
+@documented
 class LinearClassifier(Classifier):
     """A model whose scores are X coef' + intercept. Setting those two and `classes_` is as good as fitting."""
 
@@ -107,24 +111,52 @@ class LinearClassifier(Classifier):
         return "coef_" in vars(self) and "intercept_" in vars(self)
 
     def decision_function(self, X: Any) -> Array:
-        """Each row's score for each class. With two classes there is one score, which is positive for the second."""
+        """Each row's score for each class. With two classes there is one score, which is positive for the second.
+
+        Parameters
+        ----------
+        {X.sparse}
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,) or (n_samples, n_classes)
+        """
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> Array:
-        """The class with the highest score, and the first of those that tie."""
+        """The class with the highest score, and the first of those that tie.
+
+        Parameters
+        ----------
+        {X.sparse}
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,)
+        """
         scores = self._scores(X)
         chosen = (scores[:, 0] > 0).view(np.uint8) if scores.shape[1] == 1 else scores.argmax(axis=1)
         return np.asarray(self.classes_).take(chosen)
 
     def densify(self) -> Self:
-        """Hold `coef_` as a NumPy array, as it is after `fit`."""
+        """Hold `coef_` as a NumPy array, as it is after `fit`.
+
+        Returns
+        -------
+        {self}
+        """
         self._require_fitted()
         self.coef_ = self._dense_coef()
         return self
 
     def sparsify(self) -> Self:
-        """Hold `coef_` as a SciPy sparse matrix, which makes a stored model smaller if most coefficients are 0."""
+        """Hold `coef_` as a SciPy sparse matrix, which makes a stored model smaller if most coefficients are 0.
+
+        Returns
+        -------
+        {self}
+        """
         from scipy.sparse import csr_matrix
 
         self._require_fitted()

@@ -1,5 +1,7 @@
 """Hierarchical clustering as an estimator."""
 
+from __future__ import annotations
+
 import heapq
 import warnings
 from typing import Any, Self
@@ -9,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from fastml._core.data.sparse import lent
 from fastml._core.data.validation import Array, as_integer, as_matrix, as_real, require_choice, require_finite
+from fastml._core.docstrings import documented
 from fastml._core.estimator import Clusterer, public
 from fastml._core.geometry.linkage_methods import METHODS
 from fastml._core.geometry.matrices import looks_like_distances
@@ -48,32 +51,51 @@ def agglomerative_labels(Z: Array, n_clusters: int, by_node: bool = False) -> Ar
 
 
 @public
+@documented
 class AgglomerativeClustering(Clusterer):
-    """Merges the two nearest clusters until one is left, and cuts that tree.
+    """Hierarchical clustering: merge the two nearest clusters until one is left, and then cut that tree.
 
     Parameters
     ----------
-    n_clusters, distance_threshold
-        Give one and None for the other: how many clusters to leave, or the distance at which merging stops.
-    linkage, metric
-        Any that `fastml.hierarchy.linkage` takes; ward works on precomputed Euclidean distances too.
-    connectivity
-        A graph, so that only clusters which an edge joins can merge: a dense or sparse (n, n) matrix whose nonzero
-        entries are the edges, or a function that makes one from X. `linkage` must then be ward, complete, average
-        or single.
-    memory, compute_full_tree, compute_distances
-        These change no cluster: the whole tree is always built, with its distances.
-    verbose
-        Whether to show a progress bar.
+    n_clusters : int or None, default=2
+        The number of clusters to leave. It must be None if `distance_threshold` is given.
+    metric : str or callable, default="euclidean"
+        The name of a metric in `fastml.distance`, "precomputed", or a function. The function takes X and returns the
+        matrix of its distances, or with a `connectivity` takes two rows. Ward, centroid and median linkage need
+        Euclidean distances.
+    memory : object, default=None
+        Not used: no tree is cached.
+    connectivity : array-like, sparse matrix or callable, default=None
+        A graph, so that only clusters which an edge joins can merge: a matrix of shape (n_samples, n_samples) whose
+        nonzero entries are the edges, or a function that makes one from X.
+    compute_full_tree : bool or "auto", default="auto"
+        It changes no cluster, as the whole tree is always built. It only numbers them as scikit-learn would.
+    linkage : str, default="ward"
+        The distance between clusters: any method of `fastml.hierarchy.linkage`. With a `connectivity` it must be
+        "ward", "complete", "average" or "single".
+    distance_threshold : float, default=None
+        Merging stops at the first pair of clusters that are at least this far apart.
+    compute_distances : bool, default=False
+        It changes nothing, as `distances_` is always set.
+    {verbose}
 
     Attributes
     ----------
-    labels_, n_clusters_
-        Each sample's cluster, and how many there are.
-    linkage_matrix_, children_, distances_
-        The tree as SciPy holds it, and its first two columns and its third.
-    n_leaves_, n_connected_components_
-        The number of samples, and of the parts that the graph falls into.
+    labels_ : ndarray of shape (n_samples,)
+        Each sample's cluster.
+    n_clusters_ : int
+        The number of clusters.
+    linkage_matrix_ : ndarray of shape (n_samples - 1, 4)
+        The tree, in the form that `fastml.hierarchy.dendrogram` draws.
+    children_ : ndarray of shape (n_samples - 1, 2)
+        The two nodes that each merge joins. Nodes below n_samples are samples, and merge i makes node n_samples + i.
+    distances_ : ndarray of shape (n_samples - 1,)
+        The distance between those two nodes.
+    n_leaves_ : int
+        The number of samples.
+    n_connected_components_ : int
+        The number of pieces that the `connectivity` falls into.
+    {n_features_in_, feature_names_in_}
 
     Examples
     --------
@@ -107,7 +129,18 @@ class AgglomerativeClustering(Clusterer):
         return tags
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Cluster the rows of X, or with `metric="precomputed"` the points behind its distances."""
+        """Build the tree and cut it.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features) or (n_samples, n_samples)
+            The samples, or with ``metric="precomputed"`` the distances among them.
+        {y.ignored}
+
+        Returns
+        -------
+        {self}
+        """
         points = as_matrix(X, "X")
         n = len(points)
         if self.connectivity is None:

@@ -1,5 +1,7 @@
 """DBSCAN, as an estimator and as a function."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -26,6 +28,7 @@ from fastml.cluster._density import (
     tile_of_points,
     wants_tree,
 )
+from fastml.cluster._glossary import documented
 
 _ROUNDING = 1e-12  # the share by which a sum of weights may fall short: ten of 0.1 make 1
 
@@ -71,6 +74,7 @@ def _by_calls(near_to: Callable[[int], Array], weights: Array, least: float) -> 
 
 
 @public
+@documented
 class DBSCAN(Clusterer):
     """Clusters of any shape, as dense regions with sparse ones between them, in memory linear in the rows.
 
@@ -79,32 +83,22 @@ class DBSCAN(Clusterer):
 
     Parameters
     ----------
-    eps : float, default=0.5
-        The greatest distance between neighbours.
-    min_samples : int, default=5
-        The number, or total weight, of the neighbours that make a core.
-    metric : str or callable, default="euclidean"
-        A name from docs/distances.md, a function of two rows, or "precomputed". Precomputed distances may be sparse,
-        and then only the stored pairs can be neighbours.
-    metric_params : dict, optional
-        The metric's arguments.
-    algorithm, leaf_size
-        Accepted as hints. The method is picked from the data.
-    p : float, optional
-        The power of the Minkowski metric, 2 by default.
-    n_jobs : int, optional
-        The number of threads. By default, all.
-    verbose : bool, default=False
-        Show a progress bar.
+    {eps, min_samples, metric}, default="euclidean"
+        With "precomputed", X holds distances. If it is sparse, only the stored pairs can be neighbours.
+    {metric_params, algorithm, leaf_size}, default=30
+    p : float, default=None
+        The power of the "minkowski" metric. None is 2.
+    {n_jobs, verbose}
 
     Attributes
     ----------
     labels_ : ndarray of shape (n_samples,)
-        Each row's cluster, or -1 for noise. Clusters are numbered in the order of their first cores.
+        Each sample's cluster, or -1 for noise. Clusters are numbered in the order of their first cores.
     core_sample_indices_ : ndarray of shape (n_cores,)
-        The rows that are cores.
+        The rows of X that are cores.
     components_ : ndarray or sparse matrix of shape (n_cores, n_features)
         A copy of those rows.
+    {n_features_in_, feature_names_in_}
 
     Examples
     --------
@@ -135,10 +129,15 @@ class DBSCAN(Clusterer):
         return tags
 
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Cluster the rows of X, or with `metric="precomputed"` the points behind its distances.
+        """Find the clusters.
 
-        A row of weight 0 changes no other row's label, and is never a core. A negative weight counts against its
-        neighbours.
+        Parameters
+        ----------
+        {X.or_distances, y.ignored, sample_weight.signed}
+
+        Returns
+        -------
+        {self}
         """
         eps = as_real(self.eps, "eps")
         if eps <= 0:
@@ -152,7 +151,16 @@ class DBSCAN(Clusterer):
         return self._commit(X, data.shape[1], labels_=labels, core_sample_indices_=cores, components_=components)
 
     def fit_predict(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Array:  # type: ignore[override]
-        """Fit, and return each sample's cluster."""
+        """Fit, and return each sample's cluster, or -1 for noise.
+
+        Parameters
+        ----------
+        {X.or_distances, y.ignored, sample_weight.signed}
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+        """
         return self.fit(X, y, sample_weight).labels_
 
     def _cluster(self, data: Matrix, eps: float, weights: Array | None, least: float) -> tuple[Array, Array]:
@@ -180,6 +188,7 @@ class DBSCAN(Clusterer):
         return dbscan_labels(pairs_within(tile, eps, wants_tree(tile, "DBSCAN")), weights, least)
 
 
+@documented
 def dbscan(
     X: ArrayLike,
     eps: float = 0.5,
@@ -197,12 +206,12 @@ def dbscan(
 
     Parameters
     ----------
-    X : array-like or sparse matrix of shape (n_samples, n_features)
-        The points, or with `metric="precomputed"` their distances.
-    eps, min_samples, metric, metric_params, algorithm, leaf_size, p, n_jobs
-        As in `DBSCAN`.
-    sample_weight : array-like of shape (n_samples,), optional
-        What each row counts for, toward `min_samples`.
+    {X.or_distances, eps, min_samples, metric}, default="minkowski"
+        It may also be "precomputed".
+    {metric_params, algorithm, leaf_size}, default=30
+    p : float, default=2
+        The power of the "minkowski" metric.
+    {sample_weight.signed, n_jobs}
 
     Returns
     -------

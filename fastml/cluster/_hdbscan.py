@@ -1,5 +1,7 @@
 """HDBSCAN as an estimator."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from typing import Any, Self
@@ -16,6 +18,7 @@ from fastml._core.runtime.threads import jobs
 from fastml._kernels.arrays.extent import extent
 from fastml._kernels.density.condensed_tree import CondensedTree, labels_at_cut
 from fastml.cluster._density import as_arguments, as_graph, bind_known, check_hints, needs_calls
+from fastml.cluster._glossary import documented
 from fastml.cluster._reachability import reachability_linkage
 
 _INFINITE = -2  # the labels of rows that cannot be measured
@@ -77,6 +80,7 @@ def _medoids(points: Matrix, clusters: list[Array], strengths: Array, metric: An
 
 
 @public
+@documented
 class HDBSCAN(Clusterer):
     """Clusters of any shape and of differing densities: those that last longest as DBSCAN's `eps` shrinks.
 
@@ -86,47 +90,43 @@ class HDBSCAN(Clusterer):
     Parameters
     ----------
     min_cluster_size : int, default=5
-        The fewest points in a cluster.
-    min_samples : int, optional
-        A point's core distance is that to its `min_samples`-th nearest, counting itself. By default,
-        `min_cluster_size`.
+        The fewest samples in a cluster.
+    min_samples : int, default=None
+        A sample's core distance is that to its nearest `min_samples`, counting itself. More makes more of the samples
+        noise. None is `min_cluster_size`.
     cluster_selection_epsilon : float, default=0.0
         Clusters that part below this distance stay together.
-    max_cluster_size : int, optional
-        The most points in a cluster that "eom" selects.
-    metric : str or callable, default="euclidean"
-        A name from docs/distances.md, a function of two rows, or "precomputed". Precomputed distances may be sparse
-        or infinite.
-    metric_params : dict, optional
-        The metric's arguments.
+    max_cluster_size : int, default=None
+        The most samples in a cluster that "eom" selects.
+    {metric}, default="euclidean"
+        With "precomputed", X holds distances, which may be sparse or infinite.
+    {metric_params}
     alpha : float, default=1.0
         Distances, but not core distances, are divided by this.
-    algorithm, leaf_size
-        Accepted as hints. The method is picked from the data.
-    n_jobs : int, optional
-        The number of threads. By default, all.
+    {algorithm, leaf_size}, default=40
+    {n_jobs}
     cluster_selection_method : {"eom", "leaf"}, default="eom"
         Select the most stable clusters (by excess of mass), or the finest.
     allow_single_cluster : bool, default=False
         Whether the whole data may be one cluster.
-    store_centers : {"centroid", "medoid", "both"}, optional
-        Which centres to compute.
+    store_centers : {"centroid", "medoid", "both"}, default=None
+        Which of `centroids_` and `medoids_` to compute. Precomputed distances allow neither.
     copy : bool, default=True
         It changes nothing, as X is never modified.
-    verbose : bool, default=False
-        Show a progress bar.
+    {verbose}
 
     Attributes
     ----------
     labels_ : ndarray of shape (n_samples,)
-        Each row's cluster, numbered in the order of their first rows. Noise is -1, a row with an infinity -2, and one
-        with a NaN -3.
+        Each sample's cluster, numbered in the order of their first rows. Noise is -1, a row with an infinity -2, and
+        one with a NaN -3.
     probabilities_ : ndarray of shape (n_samples,)
-        How firmly each row belongs to its cluster, from 0 for noise to 1. It is NaN for a row with a NaN.
+        How firmly each sample belongs to its cluster, from 0 for noise to 1. It is NaN for a row with a NaN.
     centroids_ : ndarray of shape (n_clusters, n_features)
-        Each cluster's mean, weighted by `probabilities_`, if asked for.
+        Each cluster's mean, weighted by `probabilities_`, if `store_centers` asks for it.
     medoids_ : ndarray of shape (n_clusters, n_features)
-        Each cluster's row with the least weighted distance to the others, if asked for.
+        Each cluster's row with the least weighted distance to the others, if `store_centers` asks for it.
+    {n_features_in_, feature_names_in_}
 
     Examples
     --------
@@ -166,7 +166,16 @@ class HDBSCAN(Clusterer):
         return tags
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Cluster the rows of X, or with `metric="precomputed"` the points behind its distances."""
+        """Find the clusters.
+
+        Parameters
+        ----------
+        {X.or_distances, y.ignored}
+
+        Returns
+        -------
+        {self}
+        """
         least_size = as_integer(self.min_cluster_size, "min_cluster_size", 2)
         min_samples = least_size if self.min_samples is None else as_integer(self.min_samples, "min_samples", 1)
         most = math.inf if self.max_cluster_size is None else as_integer(self.max_cluster_size, "max_cluster_size", 1)

@@ -1,5 +1,7 @@
 """k-means by Lloyd's iteration."""
 
+from __future__ import annotations
+
 import warnings
 from typing import Any, Self
 
@@ -22,6 +24,7 @@ from fastml._core.geometry.metric import bind
 from fastml._core.runtime.limits import require_memory
 from fastml._core.runtime.progress import progress
 from fastml.cluster._dataset import Dataset, Solution
+from fastml.cluster._glossary import documented
 from fastml.cluster._refine import refine
 
 MAX_ITER = 300
@@ -54,6 +57,7 @@ def warn_of_running_out(max_iter: int) -> None:
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
+@documented
 def kmeans_plusplus(
     X: ArrayLike,
     n_clusters: int,
@@ -63,9 +67,34 @@ def kmeans_plusplus(
     random_state: Any = None,
     n_local_trials: int | None = None,
 ) -> tuple[Array, Array]:
-    """Well-spread rows of X to start k-means from, as (centres, indices).
+    """Pick well-spread rows of X to start k-means from.
 
-    Each is the best of `n_local_trials` (2 + ln k by default) drawn by squared distance from those before.
+    Each is the best of a few trials, drawn in proportion to their squared distance from the rows picked before.
+
+    Parameters
+    ----------
+    {X.sparse}
+    n_clusters : int
+        The number of rows to pick.
+    {sample_weight}
+    x_squared_norms : array-like of shape (n_samples,), default=None
+        Not used.
+    {random_state}
+    n_local_trials : int, default=None
+        The number of trials for each pick. None is ``2 + ln(n_clusters)``, rounded down.
+
+    Returns
+    -------
+    centers : ndarray of shape (n_clusters, n_features)
+        The rows picked.
+    indices : ndarray of shape (n_clusters,)
+        Their positions in X.
+
+    Examples
+    --------
+    >>> from fastml.cluster import kmeans_plusplus
+    >>> kmeans_plusplus([[0], [1], [100], [101]], 2, random_state=0)[1]
+    array([2, 1])
     """
     points = as_any_matrix(X, "X")
     weights = as_sample_weight(sample_weight, len(points))
@@ -79,6 +108,7 @@ def kmeans_plusplus(
     return dense(points[indices]).astype(data.dtype, copy=False), indices
 
 
+@documented
 class Centres(Transformer, Clusterer):
     """A model that is a set of centres."""
 
@@ -116,17 +146,44 @@ class Centres(Transformer, Clusterer):
         return data, data.inward(centres)
 
     def predict(self, X: ArrayLike) -> Array:
-        """Each row's nearest centre; the lowest of equals."""
+        """The number of each sample's nearest centre. A tie goes to the lowest.
+
+        Parameters
+        ----------
+        {X.sparse}
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+        """
         data, centres = self._against_centres(X)
         return data.assign(centres).labels
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
-        """Minus the inertia of X about the centres."""
+        """Minus the inertia of X about the centres, so that higher is better.
+
+        Parameters
+        ----------
+        {X.sparse, y.ignored, sample_weight}
+
+        Returns
+        -------
+        score : float
+        """
         data, centres = self._against_centres(X, sample_weight)
         return -data.cost(data.total(data.assign(centres).squared_distances()))
 
     def transform(self, X: ArrayLike) -> Array:
-        """Each row's distance to each centre."""
+        """Each row's distance to each centre.
+
+        Parameters
+        ----------
+        {X.sparse}
+
+        Returns
+        -------
+        distances : ndarray of shape (n_samples, n_clusters)
+        """
         points = self._like_fitted(X, sparse=True)
         centres = self._centres()
         metric = bind(self._metric, {})
@@ -135,30 +192,66 @@ class Centres(Transformer, Clusterer):
         return fill_matrix(metric, metric.rankable_rows(points, "X"), metric.rows(centres, "cluster_centers_"), out)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The names of the columns of `transform`."""
+        """The names of the columns of `transform`.
+
+        Parameters
+        ----------
+        {input_features}
+
+        Returns
+        -------
+        names : ndarray of str
+        """
         self._require_fitted()
         return self._numbered_names(len(self.cluster_centers_), input_features)
 
 
 @public
+@documented
 class KMeans(Centres):
-    """Finds `n_clusters` centres with a low inertia: the sum of squared distances to the nearest one.
+    """k-means: find centres with a low inertia, which is the sum of the squared distances to the nearest one.
 
     Parameters
     ----------
-    init
-        "k-means++", "random", an array of centres, or a function of (X, n_clusters, random_state).
-    n_init
-        The number of starts, of which the best is kept. "auto" is 10 for "random" or a function, and else 1.
-    max_iter, tol
-        A start ends after `max_iter` rounds, when no label changes, or when the centres' squared moves sum to
-        at most `tol` times the features' mean variance. Running out of 300 rounds or more gives a warning.
-    metric
-        "euclidean", or "cosine" for spherical k-means: centres have length 1 and inertia sums 1 - cos.
-    refine
-        Whether to go on with swaps, which move centres from where they are least use to the worst clusters.
-    copy_x, algorithm
-        These change nothing: X is never modified, and the labels are always Lloyd's.
+    {n_clusters, init}
+    n_init : int or "auto", default="auto"
+        The number of starts, of which the best is kept. "auto" is 10 if `init` is "random" or a function, and otherwise
+        1.
+    max_iter : int, default=300
+        The most rounds in a start. Running out of 300 or more gives a warning; a lower limit is taken as a budget.
+    tol : float, default=1e-4
+        A start ends when no label changes, or when the centres' squared moves sum to at most `tol` times the features'
+        mean variance.
+    {verbose, random_state}
+    copy_x : bool, default=True
+        It changes nothing, as X is never modified.
+    algorithm : {"lloyd", "elkan"}, default="lloyd"
+        Only a hint. The labels are always those of Lloyd's iteration.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        "cosine" is spherical k-means: the centres have length 1, and the inertia sums ``1 - cos``.
+    refine : bool, default=False
+        Whether to go on, after convergence, by moving the least useful centres into the worst clusters for as long as
+        the inertia falls. It mends a start that put two centres in one cluster and none in another.
+
+    Attributes
+    ----------
+    {cluster_centers_}
+    labels_ : ndarray of shape (n_samples,)
+        Each sample's nearest centre.
+    inertia_ : float
+        The weighted sum of the squared distances to those centres.
+    n_iter_ : int
+        The number of rounds that the best start took.
+    {n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> from fastml.cluster import KMeans
+    >>> model = KMeans(2, random_state=0).fit([[0, 0], [0, 2], [10, 0], [10, 2]])
+    >>> model.cluster_centers_.tolist(), model.inertia_
+    ([[10.0, 1.0], [0.0, 1.0]], 4.0)
+    >>> model.predict([[1, 1], [8, 3]]).tolist()
+    [1, 0]
     """
 
     def __init__(
@@ -189,7 +282,16 @@ class KMeans(Centres):
         self.refine = refine
 
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Set `cluster_centers_`, `labels_`, `inertia_` and `n_iter_`. A clean array or memory map is not copied."""
+        """Find the centres. An array or memory map of floats is not copied.
+
+        Parameters
+        ----------
+        {X.sparse, y.ignored, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         require_choice(self.algorithm, "algorithm", ("lloyd", "elkan"))
         points = as_any_matrix(X, "X")
         everything = Dataset(points, as_sample_weight(sample_weight, len(points)), self.metric)

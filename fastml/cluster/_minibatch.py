@@ -3,6 +3,8 @@
 See Sculley (2010), "Web-scale k-means clustering".
 """
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from typing import Any, Self
@@ -18,6 +20,7 @@ from fastml._kernels.arrays.rows import Rows
 from fastml._kernels.cluster.sums import ClusterSums
 from fastml._kernels.hierarchy.duplicates import originals_of_rows
 from fastml.cluster._dataset import Dataset
+from fastml.cluster._glossary import documented
 from fastml.cluster._kmeans import Centres, count_clusters, filled_clusters, warn_of_empty_clusters
 
 _ROWS_PER_CHECK = 10  # for each centre, between looks for starved centres
@@ -84,21 +87,56 @@ class _EarlyStopping:
 
 
 @public
+@documented
 class MiniBatchKMeans(Centres):
-    """k-means that moves its centres after each batch of `batch_size` random rows.
+    """k-means that moves its centres after each small batch of random rows: rougher than `KMeans`, but fit for streams.
 
     Parameters
     ----------
-    init, n_init, init_size
-        As in `KMeans`, on `init_size` random rows (three batches by default). Only the best start is run, and
-        "auto" is 3 starts for "random" or a function.
-    max_iter, tol, max_no_improvement
-        `fit` ends after `max_iter` passes' worth of rows, when a batch moves the centres as little as `tol` allows
-        in `KMeans`, or when the smoothed inertia has not fallen for `max_no_improvement` batches.
-    reassignment_ratio
-        A centre with less than this share of the largest cluster's mass is moved to a random row.
-    compute_labels
+    {n_clusters, init}
+    max_iter : int, default=100
+        `fit` draws at most this many times as many rows as X has.
+    batch_size : int, default=1024
+        The number of rows in a batch.
+    {verbose}
+    compute_labels : bool, default=True
         Whether to end by finding `labels_` and `inertia_` for all of X.
+    {random_state}
+    tol : float, default=0.0
+        `fit` ends when the centres' squared moves in one batch sum to at most `tol` times the features' mean variance.
+        0 turns this test off.
+    max_no_improvement : int or None, default=10
+        `fit` ends when the smoothed inertia has not fallen for this many batches. None turns this test off.
+    init_size : int, default=None
+        The number of random rows that a start is picked from. None is three batches.
+    n_init : int or "auto", default="auto"
+        The number of starts to compare; only the best is run. "auto" is 3 if `init` is "random" or a function, and
+        otherwise 1.
+    reassignment_ratio : float, default=0.01
+        A centre with less than this share of the largest cluster's weight is moved to a random row.
+
+    Attributes
+    ----------
+    {cluster_centers_}
+    labels_ : ndarray of shape (n_samples,)
+        Each sample's nearest centre, if `compute_labels` is true.
+    inertia_ : float
+        The weighted sum of the squared distances to those centres. Without `compute_labels`, `fit` estimates it from
+        the batches.
+    n_iter_ : int
+        The number of rows that `fit` drew, in passes over X, rounded up.
+    n_steps_ : int
+        The number of batches taken in.
+    {n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> from fastml.cluster import MiniBatchKMeans
+    >>> model = MiniBatchKMeans(2, init=[[0], [10]])
+    >>> for batch in ([[0], [10]], [[2], [14]]):
+    ...     model = model.partial_fit(batch)
+    >>> model.cluster_centers_.tolist()
+    [[1.0], [12.0]]
     """
 
     _metric = "euclidean"
@@ -153,7 +191,16 @@ class MiniBatchKMeans(Centres):
         return data.take(data.draw(random, size), weighted=False)
 
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Set `cluster_centers_`, `labels_`, `inertia_`, `n_steps_` and `n_iter_`. Rows are drawn by weight."""
+        """Find the centres, from batches whose rows are drawn in proportion to their weights.
+
+        Parameters
+        ----------
+        {X.sparse, y.ignored, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         points = as_any_matrix(X, "X")
         random = as_random_state(self.random_state)
         everything = Dataset(points, as_sample_weight(sample_weight, len(points)), "euclidean")
@@ -191,7 +238,16 @@ class MiniBatchKMeans(Centres):
         return self._commit(X, data.d, n_steps_=step, n_iter_=passes, **fitted)
 
     def partial_fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Take in X as one batch. The first call also picks the starting centres from it."""
+        """Take in X as one batch. The first call also picks the starting centres from it.
+
+        Parameters
+        ----------
+        {X.sparse, y.ignored, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         ratio = as_real(self.reassignment_ratio, "reassignment_ratio", 0)
         if not self.__sklearn_is_fitted__():
             points = as_any_matrix(X, "X")

@@ -1,5 +1,7 @@
 """Reading linkage and inconsistency matrices, and the public tests of them."""
 
+from __future__ import annotations
+
 import math
 import warnings
 from collections.abc import Callable
@@ -9,10 +11,20 @@ import numpy as np
 
 from fastml._core.data.validation import Array, as_array, first_place
 from fastml._kernels.hierarchy.dendrogram import Dendrogram, MalformedRow
+from fastml.hierarchy._glossary import documented
 
 
 class ClusterWarning(UserWarning):
-    """The warning of `is_valid_linkage` and `is_valid_im`."""
+    """The warning that a matrix is not a valid tree, or that observations look like a matrix of distances.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from fastml.hierarchy import ClusterWarning, is_valid_linkage
+    >>> with warnings.catch_warnings(action="ignore", category=ClusterWarning):
+    ...     is_valid_linkage([[0.0, 0.0, 1.0, 2.0]], warning=True)
+    False
+    """
 
 
 def _four_columns(data: Any, name: str, what: str) -> Array:
@@ -73,37 +85,119 @@ def _passes(read: Callable[[Any, str], object], data: Any, name: str, warning: b
     return True
 
 
+@documented
 def is_valid_linkage(Z: Any, warning: bool = False, throw: bool = False, name: str | None = None) -> bool:
-    """Whether `Z` is a linkage matrix: float64, of shape (n - 1, 4), and describing one binary tree.
+    """Whether an array is a linkage matrix: float64, of shape (n - 1, 4), and describing one binary tree.
 
-    Row i must merge two clusters below n + i that no other row merges, at a non-negative height, and give a
-    count from 0 to n. What is wrong is raised if `throw`, or else issued as a `ClusterWarning` if `warning`;
-    the message calls the matrix `name`.
+    Row i must merge two clusters below n + i that no other row merges, at a height of 0 or more, and give a count from
+    0 to n.
+
+    Parameters
+    ----------
+    Z : array-like
+        The array to check.
+    {warning, throw, name}
+
+    Returns
+    -------
+    valid : bool
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import is_valid_linkage
+    >>> is_valid_linkage([[0, 1, 0.5, 2]]), is_valid_linkage([[0, 1, -0.5, 2]])
+    (True, False)
     """
     return _passes(as_tree, Z, name or "Z", warning, throw)
 
 
+@documented
 def is_valid_im(R: Any, warning: bool = False, throw: bool = False, name: str | None = None) -> bool:
-    """Whether `R` is an inconsistency matrix: float64, 4 columns, no NaN, the first three non-negative.
+    """Whether an array is an inconsistency matrix: 4 columns of float64, no NaN, and the first three not negative.
 
-    The other arguments are those of `is_valid_linkage`.
+    Parameters
+    ----------
+    R : array-like
+        The array to check.
+    {warning, throw, name}
+
+    Returns
+    -------
+    valid : bool
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import inconsistent, is_valid_im, linkage
+    >>> is_valid_im(inconsistent(linkage([[0], [1], [5]])))
+    True
     """
     return _passes(as_inconsistency, R, name or "R", warning, throw)
 
 
+@documented
 def is_monotonic(Z: Any) -> bool:
-    """Whether no row of the linkage matrix `Z` is lower than the row before it."""
+    """Whether no merge of a tree is lower than the one before it. Centroid and median linkage can dip.
+
+    Parameters
+    ----------
+    {Z}
+
+    Returns
+    -------
+    monotonic : bool
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import is_monotonic, linkage
+    >>> triangle = [[0, 0], [10, 0], [5, 9]]
+    >>> is_monotonic(linkage(triangle, "ward")), is_monotonic(linkage(triangle, "centroid"))
+    (True, False)
+    """
     heights = as_tree(Z).matrix[:, 2]
     return bool((heights[1:] >= heights[:-1]).all())
 
 
+@documented
 def num_obs_linkage(Z: Any) -> int:
-    """The number of observations that the linkage matrix `Z` clusters."""
+    """The number of observations that a tree clusters.
+
+    Parameters
+    ----------
+    {Z}
+
+    Returns
+    -------
+    n : int
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import linkage, num_obs_linkage
+    >>> num_obs_linkage(linkage([[0], [1], [5]]))
+    3
+    """
     return as_tree(Z).n
 
 
+@documented
 def correspond(Z: Any, Y: Any) -> bool:
-    """Whether the linkage matrix `Z` and the condensed distances `Y` are of equally many observations."""
+    """Whether a tree and a vector of condensed distances are of equally many observations.
+
+    Parameters
+    ----------
+    {Z}
+    Y : array-like of shape (m * (m - 1) / 2,)
+        The condensed distances among m observations.
+
+    Returns
+    -------
+    same : bool
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import correspond, linkage
+    >>> correspond(linkage([[0], [1], [5]]), [1, 5, 4])
+    True
+    """
     n, shape = as_tree(Z).n, np.shape(Y)
     if len(shape) != 1 or not shape[0] or math.isqrt(8 * shape[0] + 1) ** 2 != 8 * shape[0] + 1:
         raise ValueError(f"Y must be a condensed vector of n (n - 1) / 2 distances; got shape {shape}.")
@@ -111,7 +205,23 @@ def correspond(Z: Any, Y: Any) -> bool:
 
 
 def is_isomorphic(T1: Any, T2: Any) -> bool:
-    """Whether two vectors of labels make the same clusters, whatever they call them."""
+    """Whether two vectors of labels make the same clusters, whatever they call them.
+
+    Parameters
+    ----------
+    T1, T2 : array-like of shape (n,)
+        Each observation's label in the two clusterings.
+
+    Returns
+    -------
+    same : bool
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import is_isomorphic
+    >>> is_isomorphic([1, 1, 2], ["b", "b", "a"]), is_isomorphic([1, 1, 2], [1, 2, 2])
+    (True, False)
+    """
     first, second = np.asarray(T1), np.asarray(T2)
     if first.ndim != 1 or first.shape != second.shape:
         raise ValueError(

@@ -4,6 +4,8 @@ Centroid and median linkage can merge below an earlier merge. Every cut by heigh
 peak, the greatest height at or under it, so that a cluster is always a whole subtree.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -20,25 +22,45 @@ from fastml._core.runtime.limits import require_memory
 from fastml._kernels.hierarchy.dendrogram import Dendrogram
 from fastml._kernels.hierarchy.dendrogram_tables import cuts
 from fastml.hierarchy._checks import as_inconsistency, as_tree
+from fastml.hierarchy._glossary import documented
 from fastml.hierarchy._statistics import inconsistency_of
 
 _CRITERIA = ("inconsistent", "distance", "maxclust", "monocrit", "maxclust_monocrit")
 
 
+@documented
 def fcluster(
     Z: Any, t: float, criterion: str = "inconsistent", depth: int = 2, R: Any = None, monocrit: Any = None
 ) -> Array:
-    """Cut the tree `Z` into flat clusters, and return each observation's int32 label, counted from 1.
+    """Cut a tree into flat clusters, which are the largest subtrees that meet a criterion.
 
-    The clusters are the largest subtrees that meet the `criterion`:
+    Parameters
+    ----------
+    {Z, t}
+    criterion : str, default="inconsistent"
+        What a subtree must meet.
 
-    - "inconsistent": no inconsistency coefficient in the subtree exceeds `t`. They are read from `R`, which
-      defaults to `inconsistent(Z, depth)`.
-    - "distance": no merge in the subtree is higher than `t`.
-    - "maxclust": as "distance", with the least threshold that gives at most `t` clusters. Tied heights can
-      give fewer; `cut_tree` gives an exact number.
-    - "monocrit": `monocrit[i] <= t` for the subtree's top row i.
-    - "maxclust_monocrit": as "maxclust", with `monocrit` for the heights.
+        - "inconsistent": no inconsistency coefficient in it exceeds `t`.
+        - "distance": no merge in it is higher than `t`.
+        - "maxclust": as "distance", with the least threshold that gives at most `t` clusters. Tied heights can give
+          fewer; `cut_tree` gives an exact number.
+        - "monocrit": ``monocrit[i] <= t`` for its top row i.
+        - "maxclust_monocrit": as "maxclust", with `monocrit` for the heights.
+    {depth, R}, default=None
+        None is ``inconsistent(Z, depth)``.
+    monocrit : array-like of shape (n - 1,), default=None
+        A value for each merge, for the two criteria that name it.
+
+    Returns
+    -------
+    {labels}
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import fcluster, linkage
+    >>> Z = linkage([[0], [1], [5], [12]])
+    >>> fcluster(Z, 2, "maxclust").tolist(), fcluster(Z, 3.0, "distance").tolist()
+    ([1, 1, 1, 2], [1, 1, 2, 3])
     """
     require_choice(criterion, "criterion", _CRITERIA)
     tree = as_tree(Z)
@@ -75,13 +97,31 @@ def _thresholds(data: Any, name: str) -> Array:
     return values
 
 
+@documented
 def cut_tree(Z: Any, n_clusters: Any = None, height: Any = None) -> Array:
-    """Cut the tree `Z` several times, and return the labels with a row per observation and a column per cut.
+    """Cut a tree at several levels at once.
 
-    Give `n_clusters`, for exactly that many clusters, or `height`, to make only the merges strictly below it;
-    either can be a number or a sequence. With neither, the columns go from n clusters down to 1. Labels
-    count from 0 in order of first appearance. Of equally high merges, the deepest is made first, then the
-    leftmost.
+    With neither `n_clusters` nor `height`, the cuts go from n clusters down to 1. Of equally high merges, the deepest
+    is made first, and then the leftmost.
+
+    Parameters
+    ----------
+    {Z}
+    n_clusters : int or array-like of int, default=None
+        The exact number of clusters in each cut.
+    height : float or array-like of float, default=None
+        In place of `n_clusters`: each cut makes only the merges strictly below its height.
+
+    Returns
+    -------
+    labels : ndarray of shape (n, n_cuts)
+        Each observation's cluster in each cut, counted from 0 in order of first appearance.
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import cut_tree, linkage
+    >>> cut_tree(linkage([[0], [1], [5], [12]]), n_clusters=[3, 2]).T.tolist()
+    [[0, 0, 1, 2], [0, 0, 0, 1]]
     """
     if n_clusters is not None and height is not None:
         raise ValueError("Give either n_clusters or height, not both.")
@@ -111,10 +151,29 @@ def cut_tree(Z: Any, n_clusters: Any = None, height: Any = None) -> Array:
     return cuts(tree, steps, n_steps.astype(np.int64)).T
 
 
+@documented
 def leaders(Z: Any, T: Any) -> tuple[Array, Array]:
-    """The node of the tree `Z` that each flat cluster of the integer labels `T` is, as `(L, M)`.
+    """Find the node of a tree that each flat cluster is.
 
-    Node `L[j]` holds exactly the observations labelled `M[j]`. A cluster that is no subtree is an error.
+    Parameters
+    ----------
+    {Z}
+    T : array-like of int of shape (n,)
+        Each observation's cluster, as `fcluster` returns it. A cluster that is not a whole subtree is an error.
+
+    Returns
+    -------
+    L : ndarray of shape (n_clusters,)
+        The nodes.
+    M : ndarray of shape (n_clusters,)
+        Their labels: node ``L[j]`` holds exactly the observations labelled ``M[j]``.
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import leaders, linkage
+    >>> L, M = leaders(linkage([[0], [1], [5], [12]]), [1, 1, 1, 2])
+    >>> L.tolist(), M.tolist()
+    ([3, 5], [2, 1])
     """
     tree = as_tree(Z)
     T = as_vector(T, "T", tree.n)

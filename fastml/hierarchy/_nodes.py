@@ -1,5 +1,7 @@
 """A tree as linked objects."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, Literal, overload
@@ -7,13 +9,30 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from fastml.hierarchy._checks import as_tree
+from fastml.hierarchy._glossary import documented
 
 
 class ClusterNode:
-    """A node of a cluster tree: an observation, or the merge of `left` and `right` at the height `dist`.
+    """A node of a cluster tree: an observation, or the merge of two nodes.
 
-    `count` is the number of observations under it, and is summed from the children if there are any. Nodes
-    compare by `dist`. A tree of any depth can be walked, copied and pickled.
+    Nodes compare by `dist`. A tree of any depth can be walked, copied and pickled. Each parameter is also an attribute.
+
+    Parameters
+    ----------
+    id : int
+        Its number: below n for an observation, and n + i for row i of the linkage matrix.
+    left, right : ClusterNode, default=None
+        Its children. A leaf has neither.
+    dist : float, default=0.0
+        The height at which the children merge.
+    count : int, default=1
+        The number of observations under it. If there are children, theirs are summed instead.
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import ClusterNode
+    >>> ClusterNode(2, ClusterNode(0), ClusterNode(1), dist=0.5)
+    ClusterNode(id=2, dist=0.5, count=2)
     """
 
     __module__ = "fastml.hierarchy"
@@ -21,8 +40,8 @@ class ClusterNode:
     def __init__(
         self,
         id: int,
-        left: "ClusterNode | None" = None,
-        right: "ClusterNode | None" = None,
+        left: ClusterNode | None = None,
+        right: ClusterNode | None = None,
         dist: float = 0.0,
         count: int = 1,
     ) -> None:
@@ -39,27 +58,63 @@ class ClusterNode:
         self.count: int = count
 
     def get_id(self) -> int:
-        """The node's number: below n for an observation, and n + i for row i of the linkage matrix."""
+        """The node's number: below n for an observation, and n + i for row i of the linkage matrix.
+
+        Returns
+        -------
+        id : int
+        """
         return self.id
 
     def get_count(self) -> int:
-        """The number of observations under the node."""
+        """The number of observations under the node.
+
+        Returns
+        -------
+        count : int
+        """
         return self.count
 
-    def get_left(self) -> "ClusterNode | None":
-        """The left child, or None for a leaf."""
+    def get_left(self) -> ClusterNode | None:
+        """The left child, or None for a leaf.
+
+        Returns
+        -------
+        left : ClusterNode or None
+        """
         return self.left
 
-    def get_right(self) -> "ClusterNode | None":
-        """The right child, or None for a leaf."""
+    def get_right(self) -> ClusterNode | None:
+        """The right child, or None for a leaf.
+
+        Returns
+        -------
+        right : ClusterNode or None
+        """
         return self.right
 
     def is_leaf(self) -> bool:
-        """Whether the node is an observation."""
+        """Whether the node is an observation.
+
+        Returns
+        -------
+        is_leaf : bool
+        """
         return self.left is None
 
-    def pre_order(self, func: "Callable[[ClusterNode], Any]" = attrgetter("id")) -> list[Any]:
-        """`func` of each leaf under the node, from left to right. By default, their ids."""
+    def pre_order(self, func: Callable[[ClusterNode], Any] = attrgetter("id")) -> list[Any]:
+        """Visit the leaves under the node, from left to right.
+
+        Parameters
+        ----------
+        func : callable, default=attrgetter("id")
+            A function of a leaf.
+
+        Returns
+        -------
+        results : list
+            What it returns for each leaf; by default, their ids.
+        """
         results = []
         waiting: list[Any] = [self]
         while waiting:
@@ -82,12 +137,12 @@ class ClusterNode:
     def __repr__(self) -> str:
         return f"{type(self).__name__}(id={self.id}, dist={self.dist}, count={self.count})"
 
-    def _larger_child(self) -> "ClusterNode | None":
+    def _larger_child(self) -> ClusterNode | None:
         if self.left is None or self.right is None:
             return None
         return self.left if self.left.count >= self.right.count else self.right
 
-    def __getstate__(self) -> "tuple[list[ClusterNode], dict[str, Any]]":
+    def __getstate__(self) -> tuple[list[ClusterNode], dict[str, Any]]:
         """The attributes, after some descendants for pickle and deepcopy to do first, from the bottom up.
 
         Both recurse only into what they have not seen. As in a Fenwick tree, a node whose count differs from
@@ -103,7 +158,7 @@ class ClusterNode:
                 node = node._larger_child()
         return path[::-1], vars(self)
 
-    def __setstate__(self, state: "tuple[list[ClusterNode], dict[str, Any]]") -> None:
+    def __setstate__(self, state: tuple[list[ClusterNode], dict[str, Any]]) -> None:
         vars(self).update(state[1])
 
 
@@ -111,8 +166,30 @@ class ClusterNode:
 def to_tree(Z: Any, rd: Literal[False] = False) -> ClusterNode: ...
 @overload
 def to_tree(Z: Any, rd: Literal[True]) -> tuple[ClusterNode, list[ClusterNode]]: ...
+@documented
 def to_tree(Z: Any, rd: bool = False) -> ClusterNode | tuple[ClusterNode, list[ClusterNode]]:
-    """The root `ClusterNode` of the linkage matrix `Z`; with `rd`, also the list of all nodes by id."""
+    """Turn a linkage matrix into linked `ClusterNode` objects.
+
+    Parameters
+    ----------
+    {Z}
+    rd : bool, default=False
+        Whether to return the list of all the nodes too.
+
+    Returns
+    -------
+    root : ClusterNode
+        The last merge.
+    nodes : list of ClusterNode
+        Every node, by its id. It is returned only if `rd` is true.
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import linkage, to_tree
+    >>> root = to_tree(linkage([[0], [1], [5], [12]]))
+    >>> root, root.right.pre_order()
+    (ClusterNode(id=6, dist=7.0, count=4), [2, 0, 1])
+    """
     tree = as_tree(Z)
     n, Z = tree.n, tree.matrix
     sizes = tree.sizes(np.arange(n, 2 * n - 1))

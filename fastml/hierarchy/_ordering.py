@@ -1,5 +1,7 @@
 """The order of a tree's leaves."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -10,22 +12,55 @@ from fastml._kernels.arrays.extent import extent
 from fastml._kernels.hierarchy.dendrogram import Dendrogram
 from fastml._kernels.hierarchy.leaf_order import best_flips
 from fastml.hierarchy._checks import as_tree
+from fastml.hierarchy._glossary import documented
 from fastml.hierarchy._input import as_condensed
 
 
+@documented
 def leaves_list(Z: Any) -> Array:
-    """The observations of the tree `Z` from left to right, as int32."""
+    """The observations in the order of a tree's leaves, from left to right.
+
+    Parameters
+    ----------
+    {Z}
+
+    Returns
+    -------
+    leaves : ndarray of int32 of shape (n,)
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import leaves_list, linkage
+    >>> leaves_list(linkage([[0], [1], [5], [12]])).tolist()
+    [3, 2, 0, 1]
+    """
     tree = as_tree(Z)
     leaves = np.empty(tree.n, np.int32)
     leaves[tree.starts()[: tree.n]] = np.arange(tree.n, dtype=np.int32)
     return leaves
 
 
+@documented
 def optimal_leaf_ordering(Z: Any, y: Any, metric: Any = None) -> Array:
-    """`Z` with children exchanged so that the distances between neighbouring leaves have the least sum.
+    """Exchange a tree's children so that the distances between neighbouring leaves have the least sum.
 
-    `y` is what `linkage` takes: condensed distances, points to measure by `metric` (Euclidean unless named),
-    or a square matrix with `metric="precomputed"`. Takes O(n^3) time and up to 14 n^2 bytes.
+    The time grows as n³, and the memory is up to 14 n² bytes.
+
+    Parameters
+    ----------
+    {Z, y, metric}
+
+    Returns
+    -------
+    Z_ordered : ndarray of shape (n - 1, 4)
+        A linkage matrix with the same merges.
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import leaves_list, linkage, optimal_leaf_ordering
+    >>> X = [[0], [1], [5], [12]]
+    >>> leaves_list(optimal_leaf_ordering(linkage(X), X)).tolist()
+    [3, 2, 1, 0]
     """
     tree = as_tree(Z)
     require_room_to_order(tree.n)

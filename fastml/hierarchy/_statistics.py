@@ -1,5 +1,7 @@
 """Measures of a tree: cophenetic distances, inconsistency, and maxima over subtrees."""
 
+from __future__ import annotations
+
 import math
 from typing import Any, overload
 
@@ -12,6 +14,7 @@ from fastml._kernels.arrays.extent import extent
 from fastml._kernels.hierarchy.dendrogram import Dendrogram
 from fastml._kernels.hierarchy.dendrogram_tables import cophenetic, inconsistency
 from fastml.hierarchy._checks import as_inconsistency, as_tree
+from fastml.hierarchy._glossary import documented
 
 _BLOCK = 1 << 15
 
@@ -20,11 +23,30 @@ _BLOCK = 1 << 15
 def cophenet(Z: Any, Y: None = None) -> Array: ...
 @overload
 def cophenet(Z: Any, Y: Any) -> tuple[float, Array]: ...
+@documented
 def cophenet(Z: Any, Y: Any = None) -> Array | tuple[float, Array]:
-    """The height at which the tree `Z` joins each pair of observations, as a condensed vector.
+    """The height at which a tree joins each pair of observations, and how well those heights match their distances.
 
-    Given the condensed distances `Y`, returns `(c, distances)`, where c is the correlation of the two
-    vectors. It is NaN if either is constant.
+    Parameters
+    ----------
+    {Z}
+    Y : array-like of shape (n * (n - 1) / 2,), default=None
+        The observations' condensed distances.
+
+    Returns
+    -------
+    c : float
+        The correlation of the heights with `Y`, or NaN if either is constant. It is returned only if `Y` is given.
+    heights : ndarray of shape (n * (n - 1) / 2,)
+        The cophenetic distances, condensed.
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import cophenet, linkage
+    >>> Y = [1, 5, 4]
+    >>> c, heights = cophenet(linkage(Y), Y)
+    >>> round(float(c), 2), heights.tolist()
+    (0.97, [1.0, 4.0, 4.0])
     """
     tree = as_tree(Z)
     n_pairs = tree.n * (tree.n - 1) // 2
@@ -81,30 +103,98 @@ def inconsistency_of(tree: Dendrogram, depth: Any, name: str) -> Array:
     return inconsistency(tree, min(as_integer(depth, name, 0), tree.n))
 
 
+@documented
 def inconsistent(Z: Any, d: int = 2) -> Array:
-    """How each merge of `Z` compares with those just under it, as an (n - 1, 4) matrix.
+    """How the height of each merge compares with those just under it.
 
-    Row i describes the heights in the top `d` levels of merge i, itself included: their mean, their sample
-    standard deviation, their number, and the inconsistency coefficient, (height - mean) / deviation, which
-    is 0 where the deviation is.
+    Parameters
+    ----------
+    {Z}
+    d : int, default=2
+        How many levels of merges to compare, counting the merge itself.
+
+    Returns
+    -------
+    R : ndarray of shape (n - 1, 4)
+        For each merge: the mean of those heights, their sample standard deviation, their number, and the inconsistency
+        coefficient. That is ``(height - mean) / deviation``, or 0 where the deviation is 0.
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import inconsistent, linkage
+    >>> inconsistent(linkage([[0], [1], [5]])).round(2).tolist()
+    [[1.0, 0.0, 1.0, 0.0], [2.5, 2.12, 2.0, 0.71]]
     """
     return inconsistency_of(as_tree(Z), d, "d")
 
 
+@documented
 def maxdists(Z: Any) -> Array:
-    """For each merge of `Z`, the greatest height at or under it. Without inversions, that is its own."""
+    """For each merge, the greatest height at or under it. That is its own, unless the heights dip.
+
+    Parameters
+    ----------
+    {Z}
+
+    Returns
+    -------
+    heights : ndarray of shape (n - 1,)
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import linkage, maxdists
+    >>> Z = linkage([[0, 0], [10, 0], [5, 9]], "centroid")
+    >>> Z[:, 2].round(2).tolist(), maxdists(Z).round(2).tolist()
+    ([10.0, 9.0], [10.0, 10.0])
+    """
     tree = as_tree(Z)
     return tree.peaks(tree.matrix[:, 2])
 
 
+@documented
 def maxRstat(Z: Any, R: Any, i: int) -> Array:
-    """For each merge of `Z`, the greatest entry of column `i` of the inconsistency matrix at or under it."""
+    """For each merge, the greatest entry at or under it in one column of the inconsistency matrix.
+
+    Parameters
+    ----------
+    {Z, R}
+    i : int
+        The column of `R`, from 0 to 3.
+
+    Returns
+    -------
+    maxima : ndarray of shape (n - 1,)
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import inconsistent, linkage, maxRstat
+    >>> Z = linkage([[0], [1], [5], [12]])
+    >>> maxRstat(Z, inconsistent(Z), 0).tolist()
+    [1.0, 2.5, 5.5]
+    """
     if as_integer(i, "i", 0) > 3:
         raise ValueError(f"i must be a column of R, from 0 to 3; got {i}.")
     tree = as_tree(Z)
     return tree.peaks(as_inconsistency(R, tree=tree)[:, i])
 
 
+@documented
 def maxinconsts(Z: Any, R: Any) -> Array:
-    """For each merge of `Z`, the greatest inconsistency coefficient of `R` at or under it."""
+    """For each merge, the greatest inconsistency coefficient at or under it.
+
+    Parameters
+    ----------
+    {Z, R}
+
+    Returns
+    -------
+    maxima : ndarray of shape (n - 1,)
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import inconsistent, linkage, maxinconsts
+    >>> Z = linkage([[0], [1], [5], [12]])
+    >>> maxinconsts(Z, inconsistent(Z)).round(2).tolist()
+    [0.0, 0.71, 0.71]
+    """
     return maxRstat(Z, R, 3)

@@ -1,5 +1,7 @@
 """How good a clustering is, judged from the points alone."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ from fastml._core.data.scaling import near_origin
 from fastml._core.data.sparse import Matrix, as_any_matrix
 from fastml._core.data.targets import as_labels, encode_labels
 from fastml._core.data.validation import Array, as_integer, as_matrix, require_finite
+from fastml._core.docstrings import documented
 from fastml._core.estimator import as_random_state, as_sample_weight
 from fastml._core.geometry.matrices import (
     allocate,
@@ -80,6 +83,7 @@ def _require_time(n: int, cost: float) -> None:
     require_time(cost * n * n, f"The silhouettes of {n:,} points", "Give silhouette_score a sample_size.")
 
 
+@documented
 def silhouette_samples(
     X: ArrayLike,
     labels: ArrayLike,
@@ -89,10 +93,29 @@ def silhouette_samples(
     verbose: bool = False,
     **kwds: Any,
 ) -> Array:
-    """Each point's silhouette (b - a) / max(a, b) (Rousseeuw, 1987). Beyond 4,000 points, memory is linear.
+    """How well each sample sits in its cluster: its silhouette, ``(b - a) / max(a, b)`` (Rousseeuw, 1987).
 
-    a is its mean distance to the rest of its cluster, and b that to the nearest other cluster. A point alone in
-    its cluster scores 0. `metric` and `kwds` are as in `pairwise_distances`.
+    Here a is its mean distance to the rest of its cluster, and b is that to the nearest other cluster. The time grows
+    as the square of the samples, but beyond 4,000 of them the memory is linear.
+
+    Parameters
+    ----------
+    {X.or_distances, labels, metric}, default="euclidean"
+        It may also be "precomputed".
+    {n_jobs, verbose}
+    **kwds
+        The metric's own arguments.
+
+    Returns
+    -------
+    silhouettes : ndarray of shape (n_samples,)
+        From -1 up to the best, 1. A sample that is alone in its cluster scores 0.
+
+    Examples
+    --------
+    >>> from fastml.metrics import silhouette_samples
+    >>> silhouette_samples([[0], [2], [10]], ["a", "a", "b"]).round(2).tolist()
+    [0.8, 0.75, 0.0]
     """
     points = as_any_matrix(X, "X")
     with jobs(n_jobs), progress(verbose, "silhouette"):
@@ -108,6 +131,7 @@ def silhouette_samples(
     return scores.astype(np.float32) if points.dtype == np.float32 else scores
 
 
+@documented
 def silhouette_score(
     X: ArrayLike,
     labels: ArrayLike,
@@ -117,7 +141,29 @@ def silhouette_score(
     random_state: Any = None,
     **kwds: Any,
 ) -> float:
-    """The mean of `silhouette_samples`, over all the points or within a random sample: from -1 up to the best, 1."""
+    """The mean of `silhouette_samples`: how compact the clusters are, and how far apart.
+
+    Parameters
+    ----------
+    {X.or_distances, labels, metric}, default="euclidean"
+        It may also be "precomputed".
+    sample_size : int, default=None
+        Score a random sample of so many rows, and not all of them.
+    {random_state}
+    **kwds
+        The metric's own arguments, and `n_jobs` or `verbose` for `silhouette_samples`.
+
+    Returns
+    -------
+    score : float
+        From -1 up to the best, 1.
+
+    Examples
+    --------
+    >>> from fastml.metrics import silhouette_score
+    >>> round(silhouette_score([[0], [2], [10], [12]], [0, 0, 1, 1]), 3)
+    0.798
+    """
     if sample_size is not None:
         points: Any = as_any_matrix(X, "X")
         chosen = as_random_state(random_state).permutation(len(points))[: as_integer(sample_size, "sample_size", 1)]
@@ -149,20 +195,55 @@ def _spread(X: Array, codes: Array, k: int, weights: Array | None = None) -> _Sp
 
 
 class ClusterVariance(NamedTuple):
-    """Sums of squared distances. `badness + between` is the sum to the mean of all the points."""
+    """The sums of squared distances that `cluster_variance` returns.
+
+    Attributes
+    ----------
+    labels : ndarray of shape (n_clusters,)
+        The distinct labels, sorted.
+    within : ndarray of shape (n_clusters,)
+        For each label, the sum from its samples to their mean.
+    badness : float
+        The total of `within`, which is what k-means lowers.
+    between : float
+        The sum from each sample's cluster mean to the mean of all. With `badness`, it makes up the whole sum of
+        squares.
+
+    Examples
+    --------
+    >>> from fastml.metrics import cluster_variance
+    >>> sums = cluster_variance([[0], [2], [10], [12]], [0, 0, 1, 1])
+    >>> sums.badness, sums.between
+    (4.0, 100.0)
+    """
 
     labels: Array
-    """The distinct labels, sorted."""
     within: Array
-    """For each label, from its points to their mean."""
     badness: float
-    """The total of `within`: what k-means lowers."""
     between: float
-    """From each point's cluster mean to the mean of all."""
 
 
+@documented
 def cluster_variance(X: ArrayLike, labels: ArrayLike, *, sample_weight: ArrayLike | None = None) -> ClusterVariance:
-    """Split the points' sum of squares into the part within each cluster and the part between clusters."""
+    """Split the points' sum of squares into the part within each cluster and the part between clusters.
+
+    Parameters
+    ----------
+    {X}
+    labels : array-like of shape (n_samples,)
+        Each sample's cluster.
+    {sample_weight}
+
+    Returns
+    -------
+    sums : ClusterVariance
+
+    Examples
+    --------
+    >>> from fastml.metrics import cluster_variance
+    >>> cluster_variance([[0], [2], [10], [14]], ["a", "a", "b", "b"]).within.tolist()
+    [2.0, 8.0]
+    """
     points = as_matrix(X, "X")
     names, codes = _as_clusters(labels, len(points), proper=False)
     spread = _spread(points, codes, len(names), as_sample_weight(sample_weight, len(points)))
@@ -171,8 +252,25 @@ def cluster_variance(X: ArrayLike, labels: ArrayLike, *, sample_weight: ArrayLik
     return ClusterVariance(names, within, float(within.sum()), spread.between * spread.unit * spread.unit)
 
 
+@documented
 def calinski_harabasz_score(X: ArrayLike, labels: ArrayLike) -> float:
-    """The variance between clusters over that within them: higher is better. 1 if there is none within."""
+    """The variance between the clusters over that within them.
+
+    Parameters
+    ----------
+    {X, labels}
+
+    Returns
+    -------
+    score : float
+        Higher is better. It is 1 if there is no variance within the clusters.
+
+    Examples
+    --------
+    >>> from fastml.metrics import calinski_harabasz_score
+    >>> calinski_harabasz_score([[0], [2], [10], [12]], [0, 0, 1, 1])
+    50.0
+    """
     points = as_matrix(X, "X")
     names, codes = _as_clusters(labels, len(points))
     n, k = len(points), len(names)
@@ -181,10 +279,27 @@ def calinski_harabasz_score(X: ArrayLike, labels: ArrayLike) -> float:
     return spread.between * (n - k) / (within * (k - 1)) if within else 1.0
 
 
+@documented
 def davies_bouldin_score(X: ArrayLike, labels: ArrayLike) -> float:
-    """The mean over clusters of the worst (sum of two radii) / (distance between means): lower is better.
+    """How much each cluster overlaps its worst neighbour, on average.
 
-    A radius is the mean distance to the cluster's mean. Clusters with the same mean are not compared.
+    The overlap of two clusters is the sum of their radii over the distance between their means. A radius is the mean
+    distance to the cluster's mean. Clusters with the same mean are not compared.
+
+    Parameters
+    ----------
+    {X, labels}
+
+    Returns
+    -------
+    score : float
+        Lower is better, down to 0.
+
+    Examples
+    --------
+    >>> from fastml.metrics import davies_bouldin_score
+    >>> round(davies_bouldin_score([[0], [2], [10], [12]], [0, 0, 1, 1]), 3)
+    0.2
     """
     points = as_matrix(X, "X")
     names, codes = _as_clusters(labels, len(points))
