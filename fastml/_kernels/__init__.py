@@ -12,12 +12,12 @@ except ModuleNotFoundError:
         "this one with `python -m pip install -e .` in the checkout."
     ) from None
 
-_LEVELS = ("baseline", "avx2", "avx512")
+_LEVELS = ("baseline", "dotprod", "avx2", "avx512")
 _cap = os.environ.get("FASTML_ISA") or _LEVELS[-1]
 if _cap not in _LEVELS:
     raise ValueError(f"FASTML_ISA must be one of {', '.join(_LEVELS)}; got {_cap!r}.")
 
-ISA = instruction_sets()[: _LEVELS.index(_cap) + 1][-1]
+ISA = [isa for isa in instruction_sets() if _LEVELS.index(isa) <= _LEVELS.index(_cap)][-1]
 
 
 def add_instruction_set(room_path: MutableSequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from pathlib import Path
 
 from fastml._kernels.base.pool import thread_count
@@ -42,11 +43,20 @@ def cpu_quota() -> float:
     return min((pair[0] / pair[1] for pair in settings if len(pair) == 2), default=math.inf)  # quota / period
 
 
+def _physical_memory() -> int:
+    if sys.platform == "win32":
+        import ctypes
+
+        status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which starts with its own size and then the total
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return status[1]
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def memory_size() -> float:
     """The bytes of memory that this process can have at most."""
     caps = [cap for folder in _cgroups("memory") for cap in _numbers(folder, "memory.max", "memory.limit_in_bytes")]
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else math.inf
-    return min([physical, *caps])
+    return min([_physical_memory(), *caps])
 
 
 class TooLargeError(ValueError, MemoryError):

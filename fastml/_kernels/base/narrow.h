@@ -52,8 +52,10 @@ PRIMITIVE vec float_add(vec a, vec b) { return (vec)((fvec)a + (fvec)b); }
 #endif
 #ifdef __FMA__
 PRIMITIVE vec float_mul_add(vec a, vec b, vec c) { __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)); return c; }
-#else
+#elif defined(__x86_64__)
 PRIMITIVE vec float_mul_add(vec a, vec b, vec c) { return float_add(c, (vec)((fvec)a * (fvec)b)); }
+#else
+PRIMITIVE vec float_mul_add(vec a, vec b, vec c) { return (vec)vfmaq_f32((fvec)c, (fvec)a, (fvec)b); }
 #endif
 
 /* Bit i is set where float lane i of a is less than that of b. */
@@ -79,17 +81,20 @@ PRIMITIVE vec load_int32s(const void *p) { return __builtin_convertvector(*(cons
 
 PRIMITIVE void store_floats(void *p, vec v) { *(half_fvec *)p = __builtin_convertvector(v, half_fvec); }
 
-/* code_dot adds x . y to each 32-bit lane: of four signed by four unsigned bytes with VNNI, else of two
-   16-bit numbers. byte_gaps adds the sum of |x - y| over eight bytes to each 64-bit lane. */
+/* code_dot adds x . y to each 32-bit lane: of four bytes with BYTE_DOT, else of two 16-bit numbers. The bytes are
+   unsigned, except for those of x with VNNI. byte_gaps adds the sum of |x - y| over eight bytes to each 64-bit lane. */
 #if LANES == 8
-enum { VNNI = 1 };
+enum { BYTE_DOT = 1, VNNI = 1 };
 /* As an intrinsic, GCC copies the accumulator around each use. */
 PRIMITIVE vec code_dot(vec x, vec y, vec sum) { __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(y), "v"(x)); return sum; }
 #elif defined(__x86_64__)
-enum { VNNI = 0 };
+enum { BYTE_DOT = 0, VNNI = 0 };
 PRIMITIVE vec code_dot(vec x, vec y, vec sum) { ADD_TO(sum, "paddd", X86(madd_epi16)((ivec)x, (ivec)y)); }
+#elif defined(__ARM_FEATURE_DOTPROD)
+enum { BYTE_DOT = 1, VNNI = 0 };
+PRIMITIVE vec code_dot(vec x, vec y, vec sum) { return (vec)vdotq_u32((uint32x4_t)sum, (uint8x16_t)y, (uint8x16_t)x); }
 #else
-enum { VNNI = 0 };
+enum { BYTE_DOT = 0, VNNI = 0 };
 PRIMITIVE vec code_dot(vec x, vec y, vec sum) { return (vec)vpadalq_u16((uint32x4_t)sum, (uint16x8_t)x * (uint16x8_t)y); }
 #endif
 #ifdef __x86_64__

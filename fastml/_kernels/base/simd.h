@@ -21,8 +21,10 @@
 #include <immintrin.h>
 #elif defined(__x86_64__)
 #include <emmintrin.h> /* SSE2 alone, which compiles much sooner */
-#else
+#elif defined(__aarch64__)
 #include <arm_neon.h>
+#else
+#error "fastml needs a 64-bit x86 or Arm processor."
 #endif
 
 #define PRIMITIVE static inline __attribute__((always_inline))
