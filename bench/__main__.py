@@ -1,9 +1,10 @@
-"""Time fastml and each installed peer in a process of its own, check that they agree, and print the ratios."""
+"""Time fastml and each installed peer in a process of its own, check that they agree, and print the ratios.
+
+It fails only if fastml may be wrong. A peer that is outvoted is named, and its time still counts.
+"""
 
 import argparse
 import json
-import os
-import platform
 import re
 import subprocess
 import sys
@@ -16,37 +17,16 @@ import numpy as np
 
 from bench.catalogue import TOPICS
 from bench.job import Job, use
+from bench.peers import environment, version_of
+from bench.record import Row, cpu_name, read, record, rounded
+from bench.verdict import judge
 
-# What holds each peer to AVX2, as FASTML_ISA=avx2 holds fastml.
-AVX2_ALONE = {
-    "OPENBLAS_CORETYPE": "Haswell",
-    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
-    "ATEN_CPU_CAPABILITY": "avx2",
-    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
-    "FAISS_OPT_LEVEL": "avx2",
-    "FAISS_SIMD_LEVEL": "AVX2",
-    "AOCL_DA_ARCH": "zen3",
-    "AOCL_ENABLE_INSTRUCTIONS": "AVX2",
-}
+NARROW_GOAL = 2  # without AVX-512
 
 
 class Timing(NamedTuple):
     seconds: float
     answer: Any
-
-
-def cpu_info() -> str:
-    return Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
-
-
-def environment(library: str) -> dict[str, str]:
-    # These two, where a machine sets them, halve NumPy's speed. faiss's older OpenBLAS needs its core named.
-    variables = {
-        name: value for name, value in os.environ.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-    }
-    if library == "faiss" and "avx512f" in cpu_info():
-        variables["OPENBLAS_CORETYPE"] = "SkylakeX"
-    return variables | (AVX2_ALONE if os.environ.get("FASTML_ISA") == "avx2" else {})
 
 
 def time_library(library: str, runs: list[tuple[str, str]]) -> dict[tuple[str, str], Timing]:
@@ -74,32 +54,36 @@ def time_library(library: str, runs: list[tuple[str, str]]) -> dict[tuple[str, s
     }
 
 
-def milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:,.0f}" if seconds > 0.1 else f"{seconds * 1e3:.3g}"
-
-
-def row(job: Job, timings: dict[tuple[str, str], Timing]) -> tuple[str, list[str]]:
-    """The job's line in the table, and the peers whose answers differ from fastml's."""
-    ours = timings[job.name, "fastml"]
-    peers = {
-        runner: timings[job.name, runner] for runner in job.runs if runner != "fastml" and (job.name, runner) in timings
+def compared(job: Job, timings: dict[str, Timing]) -> Row:
+    """The job's result, from its timings by runner."""
+    ours = timings["fastml"].seconds
+    theirs, peer = min((timing.seconds, runner) for runner, timing in timings.items() if runner != "fastml")
+    return {
+        "job": job.name,
+        "fastml_ms": rounded(ours * 1e3),
+        "peer": peer,
+        "peer_version": version_of(peer.partition(":")[0]),
+        "peer_ms": rounded(theirs * 1e3),
+        "ratio": rounded(theirs / ours),
+        "goal": job.goal if use("fastml._kernels.ISA") == "avx512" else min(job.goal, NARROW_GOAL),
     }
-    if not peers:
-        return f"| {job.name} | {milliseconds(ours.seconds)} | none installed | | | |", []
-    allowed = job.tolerance * np.abs(ours.answer).max()
-    differing = [runner for runner, timing in peers.items() if not np.abs(timing.answer - ours.answer).max() <= allowed]
-    fastest = min(peers, key=lambda runner: peers[runner].seconds)
-    goal = min(job.goal, 1) if use("fastml._kernels.ISA") != "avx512" else job.goal  # with less, it is to stay ahead
-    ratio = peers[fastest].seconds / ours.seconds
-    cells = [
-        job.name,
-        milliseconds(ours.seconds),
-        fastest.replace(":", ", "),
-        milliseconds(peers[fastest].seconds),
-        f"{ratio:,.0f}x" if ratio > 100 else f"{ratio:.3g}x",
-        f"{goal:,g}x{'' if ratio >= goal else ', short'}",
-    ]
-    return f"| {' | '.join(cells)} |", differing
+
+
+def line_of(row: Row) -> str:
+    short = ", short" if row["ratio"] < row["goal"] else ""
+    return "| {job} | {fastml_ms:,g} | {peer} | {peer_ms:,g} | {ratio:,g}x | {goal:,g}x{0} |".format(short, **row)
+
+
+def runs_by_library(jobs: list[Job], rivals_only: bool) -> dict[str, list[tuple[str, str]]]:
+    """A job's rivals are the peers that are published as its fastest. A new job has all its peers."""
+    published = read("jobs") if rivals_only else []
+    runs: dict[str, list[tuple[str, str]]] = {}
+    for job in jobs:
+        rivals = {row["peer"] for row in published if row["job"] == job.name}
+        for runner in job.runs:
+            if runner == "fastml" or runner in rivals or not rivals:
+                runs.setdefault(runner.partition(":")[0], []).append((job.name, runner))
+    return runs
 
 
 def main() -> None:
@@ -107,7 +91,8 @@ def main() -> None:
     parser.add_argument("topic", nargs="?", choices=TOPICS, help="run this topic alone")
     parser.add_argument("-k", dest="pattern", default="", help="run only the jobs whose names match this pattern")
     parser.add_argument("--peers", nargs="*", help="run only these peers")
-    parser.add_argument("--publish", action="store_true", help="update docs/benchmarks.md and redraw its chart")
+    parser.add_argument("--rivals", action="store_true", help="run only the peers that are published as the fastest")
+    parser.add_argument("--publish", action="store_true", help="record the results, and update the manual from them")
     chosen = parser.parse_args()
     jobs = [
         job
@@ -116,32 +101,33 @@ def main() -> None:
         for job in listed
         if re.search(chosen.pattern, job.name)
     ]
-    runs: dict[str, list[tuple[str, str]]] = {}
-    for job in jobs:
-        for runner in job.runs:
-            runs.setdefault(runner.partition(":")[0], []).append((job.name, runner))
-    timings: dict[tuple[str, str], Timing] = {}
-    for library, listed in runs.items():
+    timings: dict[str, dict[str, Timing]] = {job.name: {} for job in jobs}
+    for library, listed in runs_by_library(jobs, chosen.rivals).items():
         if library == "fastml" or chosen.peers is None or library in chosen.peers:
             installed = find_spec(library) is not None
             print(f"{library}: {'timing' if installed else 'not installed, skipped'}", file=sys.stderr)
             if installed:
-                timings |= time_library(library, listed)
+                for (name, runner), timing in time_library(library, listed).items():
+                    timings[name][runner] = timing
 
-    model = re.search(r"model name\s*: (.*)", cpu_info())
-    print(f"CPU: {model[1] if model else platform.processor()}", flush=True)
-    subprocess.run([sys.executable, "-c", "import fastml; fastml.show_config()"], check=True)
+    print(f"CPU: {cpu_name()}")
+    use("fastml.show_config")()
     print("\n| job | fastml, ms | fastest peer | ms | ratio | goal |\n| --- | --: | --- | --: | --: | --- |")
-    lines, disagreements = [], []
+    rows, wrong_peers, doubts = [], [], []
     for job in jobs:
-        if (job.name, "fastml") in timings:
-            line, differing = row(job, timings)
-            print(line)
-            lines.append(line)
-            disagreements += [f"{job.name}: {runner} gives a different answer" for runner in differing]
-    if chosen.publish:
-        use("bench.publish.publish")(lines, use("fastml._kernels.ISA"))
-    sys.exit("\n".join(disagreements) or 0)
+        found = timings[job.name]
+        if "fastml" in found and len(found) > 1:
+            rows.append(compared(job, found))
+            print(line_of(rows[-1]))
+            verdict = judge({runner: timing.answer for runner, timing in found.items()}, job.tolerance)
+            wrong_peers += [f"{job.name}: {peer} is wrong, by the others' answers" for peer in verdict.wrong_peers]
+            doubts += [f"{job.name}: fastml may be wrong, as {peer} answers otherwise" for peer in verdict.unsettled]
+        elif "fastml" in found:
+            print(f"| {job.name} | {found['fastml'].seconds * 1e3:,.3g} | none installed | | | |")
+    print(*wrong_peers, sep="\n")
+    if chosen.publish and rows:
+        record("jobs", rows)
+    sys.exit("\n".join(doubts) or 0)
 
 
 main()

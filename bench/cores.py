@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import pyximport
 from threadpoolctl import threadpool_limits
 
-import fastml
 from bench.catalogue import JOBS
 from bench.job import use
+from bench.record import record, rounded
 from fastml._kernels.base import pool
 
 LARGE = 0.1  # seconds on one thread
@@ -43,19 +43,17 @@ class Rehearsal(NamedTuple):
 
 
 def measured(run: Callable[[], Any], n_threads: int, clock: Callable[[], float]) -> float:
-    with fastml.threads(n_threads):
-        start = clock()
-        run()
-        return clock() - start
+    pool.set_default_count(n_threads)
+    start = clock()
+    run()
+    return clock() - start
 
 
 def rehearsed(run: Callable[[], Any], n_workers: int) -> Rehearsal:
-    with fastml.threads(n_workers):
-        pool.set_scheduler(use("bench.rehearsal.start")())
-        try:
-            run()
-        finally:
-            pool.set_scheduler(None)
+    pool.set_default_count(n_workers)
+    pool.set_scheduler(use("bench.rehearsal.start")())
+    run()
+    pool.set_scheduler(None)
     seconds, tasks = use("bench.rehearsal.stop")()
     return Rehearsal(seconds, [Rounds(*task) for task in tasks])
 
@@ -87,6 +85,7 @@ def main() -> None:
     parser.add_argument("-k", dest="pattern", default="", help="run only the jobs whose names match this pattern")
     parser.add_argument("--tasks", action="store_true", help="show only where the time goes on 16 workers")
     parser.add_argument("--repeat", type=int, default=2, help="take the fastest of this many runs")
+    parser.add_argument("--publish", action="store_true", help="record the results, and update the manual from them")
     chosen = parser.parse_args()
     pyximport.install(build_dir=str(Path(__file__).parents[1] / "build" / "rehearsal"))
     threadpool_limits(1, "blas")
@@ -94,19 +93,29 @@ def main() -> None:
     def best(trial: Callable[..., Any], *arguments: Any) -> Any:
         return min(trial(*arguments) for _ in range(chosen.repeat))
 
+    rows, cores = [], pool.default_count()
+    print("job | real gain on 2 threads | simulated on 2 | on 16 | on 64 | the largest loss on 16")
     for name in filter(re.compile(chosen.pattern).search, JOBS):
-        run = partial(JOBS[name].runs["fastml"], *JOBS[name].inputs())
+        try:
+            run = partial(JOBS[name].runs["fastml"], *JOBS[name].inputs())
+        except FileNotFoundError as error:
+            print(f"{name}: skipped without {error.filename}")
+            continue
+        measured(run, cores, time.perf_counter)  # to warm up
         alone = best(measured, run, 1, time.thread_time)
-        if alone < LARGE and not chosen.tasks:
-            continue
-        sixteen = best(rehearsed, run, 16)
         if chosen.tasks:
-            print(f"{name}: {alone / sixteen.seconds:.1f}x; {bound(sixteen, 16, alone)}")
+            sixteen = best(rehearsed, run, 16)
+            print(f"{name}: {alone / sixteen.seconds:.1f}x on 16; {bound(sixteen, 16, alone)}")
             print_tasks(sixteen)
-            continue
-        real = alone / best(measured, run, 2, time.perf_counter)
-        gains = [alone / played.seconds for played in (best(rehearsed, run, 2), sixteen, best(rehearsed, run, 64))]
-        print(name, *(f"{gain:.1f}x" for gain in (real, *gains)), bound(sixteen, 16, alone), sep=" | ", flush=True)
+        elif alone >= LARGE:
+            row = {"job": name, "real_2": rounded(alone / best(measured, run, 2, time.perf_counter))}
+            played = {n: best(rehearsed, run, n) for n in (2, 16, 64)}
+            row |= {f"simulated_{n}": rounded(alone / rehearsal.seconds) for n, rehearsal in played.items()}
+            rows.append(row | {"bound": bound(played[16], 16, alone)})
+            print(*rows[-1].values(), sep=" | ", flush=True)
+    pool.set_default_count(cores)
+    if chosen.publish and rows:
+        record("cores", rows)
 
 
 if __name__ == "__main__":

@@ -1,24 +1,32 @@
-"""Look for slow corners: time each public call beside the SciPy or scikit-learn call that it replaces, on drawn inputs.
+"""Look for slow corners: time each public call beside the fastest peer that has it, on drawn inputs.
 
-Threads and instruction set are those of the environment. The worst ratios are listed last.
+Each library has a process of its own. Threads and instruction set are those of the environment. The worst ratios are
+listed last.
 """
 
 import argparse
+import json
 import re
+import subprocess
+import sys
 import time
 import tracemalloc
 import warnings
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from bench.job import Array, use
+from bench.peers import environment
+from bench.record import Row, record, rounded
 from bench.sweep_cases import CASES, Case
+from bench.sweep_peers import LIBRARIES, Find, in_fastml
 
-PEERS = {"distance": "scipy.spatial.distance", "hierarchy": "scipy.cluster.hierarchy"}
 BUDGET = 3e8  # nanoseconds of the peer's time
 LARGE = 0.02  # seconds of the peer's time, from which an input counts as large
+TRIVIAL = 50e-6  # and below which it does not count
 
 
 def sample(case: Case, n: int, d: int, shape: str, form: str, rng: np.random.Generator) -> tuple[Any, Array]:
@@ -43,16 +51,7 @@ def draw(case: Case, rng: np.random.Generator) -> tuple[str, Any, Array]:
     return f"{n:,} x {d} {shape} {form}", *sample(case, n, d, shape, form, rng)
 
 
-def ours(path: str) -> Any:
-    return use(f"fastml.{path}")
-
-
-def theirs(path: str) -> Any:
-    module, _, name = path.partition(".")
-    return use(f"{PEERS.get(module, f'sklearn.{module}')}.{name}")
-
-
-def seconds(case: Case, find: Any, X: Any, y: Array) -> float:
+def seconds(case: Case, find: Find, X: Any, y: Array) -> float:
     times: list[float] = []
     while len(times) < 2 or (len(times) < 20 and sum(times[1:]) < 0.02):
         start = time.perf_counter()
@@ -61,34 +60,62 @@ def seconds(case: Case, find: Any, X: Any, y: Array) -> float:
     return min(times)
 
 
-def await_idle_threads() -> None:
-    """BLAS and OpenMP workers spin for a while after a call."""
-    used = -1.0
-    while time.process_time() - used > 0.003:
-        used = time.process_time()
-        time.sleep(0.01)
+def offers(find: Find, case: Case) -> bool:
+    """Whether the library has the call. Trying a tiny input saves drawing the large ones."""
+    try:
+        case.run(find, *sample(case, 60, 3, "uniform", "float32", np.random.default_rng(0)))
+    except Exception as error:
+        return not isinstance(error, LookupError)
+    return True
 
 
-def ratios(cases: list[tuple[int, Case]], draws: int, seed: int) -> Iterator[str]:
-    rows = []
+def print_times(library: str, cases: list[tuple[int, Case]], draws: int, seed: int) -> None:
+    """A line of JSON for each input that the library takes, so that a crash loses no earlier one."""
+    find = LIBRARIES[library]
     for number, case in cases:
-        for turn in range(draws):
+        for turn in range(draws if offers(find, case) else 0):
             label, X, y = draw(case, np.random.default_rng([seed, number, turn]))
-            fast = seconds(case, ours, X, y)
             try:
-                slow = seconds(case, theirs, X, y)
-            except (AttributeError, RecursionError, ValueError) as error:
-                yield f"{case.name}, {label}: the peer fails with {type(error).__name__}"
-                continue
-            rows.append((slow / fast, slow, f"{case.name}, {label}: {fast * 1e3:.3g} ms against {slow * 1e3:.3g}"))
-            await_idle_threads()
-    found = np.array([ratio for ratio, _, _ in rows])
-    large = np.array([slow >= LARGE for _, slow, _ in rows])
-    yield f"{len(found)} inputs: median {np.median(found):.1f}x, {sum(found < 1)} below 1x"
-    yield f"{sum(large)} large inputs: {sum(found[large] < 2)} below 2x"
-    for ratio, slow, line in sorted(rows, reverse=True):
-        if ratio < (2 if slow >= LARGE else 1.2):
-            yield f"{ratio:6.2f}x  {line}"
+                print(
+                    "\n" + json.dumps({"job": f"{case.name}, {label}", "seconds": seconds(case, find, X, y)}),
+                    flush=True,
+                )
+            except Exception:
+                if library == "fastml":
+                    raise
+
+
+def times_of(library: str) -> dict[str, float]:
+    command = [sys.executable, "-m", "bench.sweep", *sys.argv[1:], "--library", library]
+    print(f"{library}: timing", file=sys.stderr)
+    finished = subprocess.run(command, env=environment(library), capture_output=True, text=True)
+    if finished.returncode and library == "fastml":
+        sys.exit(finished.stderr)
+    if finished.returncode:
+        print(f"{library}: its process ended with status {finished.returncode}", file=sys.stderr)
+    entries = map(json.loads, re.findall(r'^{"job".*', finished.stdout, re.MULTILINE))
+    return {entry["job"]: entry["seconds"] for entry in entries}
+
+
+def compared() -> list[Row]:
+    peers = {library: times_of(library) for library in LIBRARIES if find_spec(library)}
+    rows = []
+    for job, ours in peers.pop("fastml").items():
+        theirs, peer = min(((times[job], peer) for peer, times in peers.items() if job in times), default=(0, ""))
+        if theirs > TRIVIAL:
+            times = {"fastml_ms": rounded(ours * 1e3), "peer": peer, "peer_ms": rounded(theirs * 1e3)}
+            rows.append({"job": job, **times, "ratio": rounded(theirs / ours)})
+    return rows
+
+
+def summary(rows: list[Row]) -> Iterator[str]:
+    ratios = np.array([row["ratio"] for row in rows])
+    large = np.array([row["peer_ms"] >= 1e3 * LARGE for row in rows])
+    yield f"{len(rows)} inputs: median {np.median(ratios):.1f}x, {sum(ratios < 1)} below 1x"
+    yield f"{sum(large)} large inputs: {sum(ratios[large] < 2)} below 2x"
+    for place in np.argsort(-ratios):
+        if ratios[place] < (2 if large[place] else 1.2):
+            yield "{ratio:6.2f}x  {job}: {fastml_ms:g} ms against {peer}'s {peer_ms:g}".format(**rows[place])
 
 
 def growth(cases: list[tuple[int, Case]]) -> Iterator[str]:
@@ -97,9 +124,9 @@ def growth(cases: list[tuple[int, Case]]) -> Iterator[str]:
         n, measured = int(max(n for n in np.geomspace(10, 2e5, 50) if case.cost(n, 10) < BUDGET / 3)), []
         for rows in (n, 10 * n):
             X, y = sample(case, rows, 10, "clustered", "float64", np.random.default_rng(0))
-            took = seconds(case, ours, X, y)
+            took = seconds(case, in_fastml, X, y)
             tracemalloc.start()
-            case.run(ours, X, y)
+            case.run(in_fastml, X, y)
             measured.append((took, tracemalloc.get_traced_memory()[1]))
             tracemalloc.stop()
         slower, larger = np.divide(*measured[::-1])
@@ -113,11 +140,21 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--growth", action="store_true", help="show how time and memory grow with ten times the rows")
     parser.add_argument("-k", dest="pattern", default="", help="only the calls whose names match this pattern")
+    parser.add_argument("--library", choices=LIBRARIES, help="print the times of this library alone")
+    parser.add_argument("--publish", action="store_true", help="record the results, and update the manual from them")
     chosen = parser.parse_args()
     warnings.simplefilter("ignore")
     cases = [(number, case) for number, case in enumerate(CASES) if re.search(chosen.pattern, case.name)]
-    for line in growth(cases) if chosen.growth else ratios(cases, chosen.draws, chosen.seed):
-        print(line, flush=True)
+    if chosen.library:
+        print_times(chosen.library, cases, chosen.draws, chosen.seed)
+    elif chosen.growth:
+        for line in growth(cases):
+            print(line, flush=True)
+    else:
+        rows = compared()
+        print(*summary(rows), sep="\n")
+        if chosen.publish:
+            record("sweep", rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The public calls that the sweep times, each written once for fastml and for the peer that it replaces."""
+"""The public calls that the sweep times, each written once for fastml and for the peers."""
 
 import math
 from collections.abc import Callable
@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bench.job import Array, use
+from bench.sweep_peers import Find
 
 Cost = Callable[[int, int], float]
-Find = Callable[[str], Any]  # a library's function or class, by its dotted name in fastml
 
 
 class Case(NamedTuple):
@@ -103,6 +103,10 @@ def products(n: int, d: int) -> float:
     return n * d * (8 + min(n, d) / 10)
 
 
+def products_of_clicks(n: int, d: int) -> float:
+    return 10_000 * (n + d) + 100 * n * d
+
+
 def within_radius(find: Find, X: Any, y: Array) -> Any:
     radius = 0.1 * float(np.linalg.norm(np.std(np.asarray(X[:100]), axis=0)))
     return find("neighbors.NearestNeighbors")(radius=radius).fit(X).radius_neighbors(X[:100])
@@ -135,6 +139,24 @@ def above_median(X: Any) -> Array:
 
 def condensed(X: Any) -> Array:
     return use("fastml.distance.pdist")(X)
+
+
+def clicks(X: Any) -> Any:
+    return use("scipy.sparse.csr_matrix")(np.asarray(X) >= np.quantile(X, 0.9), dtype=np.float32)
+
+
+def items(X: Any) -> tuple[Array, Array, Array]:
+    """Values, up to two rows of weights, and capacities that about half fit."""
+    numbers = 1 + (np.abs(np.asarray(X, float)) * 300).astype(int) % 1000
+    weights = numbers.T[:2]
+    return numbers[::-1, -1], weights, weights.sum(axis=1) // 2
+
+
+def with_categories(X: Any) -> Any:
+    """Every other column becomes up to twelve words."""
+    frame = use("pandas.DataFrame")(X).add_prefix("x")
+    words = np.array([f"kind {number}" for number in range(12)])
+    return frame.assign(**{name: words[(frame[name] * 10).astype(int) % 12] for name in frame.columns[::2]})
 
 
 REAL = ("euclidean", "sqeuclidean", "seuclidean", "cityblock", "cosine", "correlation", "chebyshev", "hamming")
@@ -213,6 +235,8 @@ CASES = [
     sparse(estimator("linear_model.Ridge", products)),
     estimator("linear_model.RidgeCV", lambda n, d: 8 * products(n, d)),
     estimator("linear_model.Lasso", lambda n, d: 20 * n * d, alpha=0.01),
+    estimator("linear_model.LinearRegression", lambda n, d: 20 * products(n, d), positive=True),
+    estimator("linear_model.ElasticNet", lambda n, d: 20 * n * d, alpha=0.01),
     estimator("linear_model.LassoCV", lambda n, d: 20 * products(n, d) + 1e5 * d),
     estimator("linear_model.LogisticRegression", lambda n, d: n * (3000 + 50 * d), classes=True),
     sparse(estimator("linear_model.LogisticRegression", lambda n, d: n * (3000 + 10 * d), classes=True)),
@@ -239,5 +263,11 @@ CASES = [
     *(
         estimator(path, lambda n, d: n * (8000 + 100 * d), classes="Class" in path, max_iter=3, random_state=0)
         for path in ("neural_network.MLPClassifier", "neural_network.MLPRegressor")
+    ),
+    estimator("linear_model.LogisticRegressionCV", lambda n, d: 30 * n * (3000 + 50 * d) + 1e5 * d, classes=True),
+    Case("ImplicitALS", lambda f, X, y: f("recommend.ImplicitALS")(16, max_iter=5).fit(X), products_of_clicks, clicks),
+    Case("knapsack", lambda f, problem, y: f("knapsack.solve")(*problem), lambda n, d: 1e6 * n, items),
+    estimator("preprocessing.TableEncoder", lambda n, d: d * (5e5 + 300 * n), "transform")._replace(
+        prepare=with_categories
     ),
 ]

@@ -24,12 +24,12 @@ def test_job(benchmark, name, runner):
     run = job.runs[runner]
     start = time.perf_counter()
     result = run(*inputs)  # this first run imports, and warms up at full size
-    long = time.perf_counter() - start > 4
+    first = time.perf_counter() - start
     answer = np.atleast_1d(job.answer(result, *inputs))
     assert np.isfinite(answer).all()
     del result
-    seconds = 4.0 if long else timeit.timeit(lambda: run(*inputs), number=1)
+    seconds = first if first > 2 else timeit.timeit(lambda: run(*inputs), number=1)
     iterations = max(1, int(0.002 / seconds))
-    rounds = int(np.clip(1.5 / seconds / iterations, 1 if seconds > 1 else 3, 40))
+    rounds = int(np.clip(0.6 / seconds / iterations, 1 if seconds > 1 else 2, 40))
     benchmark.extra_info.update(job=name, runner=runner, answer=answer.tolist())
     benchmark.pedantic(run, inputs, rounds=rounds, iterations=iterations)

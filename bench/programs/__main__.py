@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench.job import DATA
+from bench.record import record, rounded
 
 PROGRAMS = {path.stem: path for path in sorted(Path(__file__).parent.glob("[a-z]*.py"))}
 _DECIMAL = re.compile(r"(-?\d+\.\d+)(?![\d}]|, ')")  # but not a parameter's value in a dict
@@ -46,12 +47,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="bench.programs", description=__doc__)
     parser.add_argument("-k", dest="pattern", default="", help="run only the programs whose names match this pattern")
     parser.add_argument("--repeat", type=int, default=1, help="take the fastest of this many runs")
+    parser.add_argument("--publish", action="store_true", help="record the results, and update the manual from them")
     chosen = parser.parse_args()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # installed packages have their bytecode
     os.environ.setdefault("PYTHONPYCACHEPREFIX", str(Path(__file__).parents[2] / "build" / "bytecode"))
     print("| program | plain, s | fastml, s | speed-up | in processor time | conclusions |")
     print("| --- | --: | --: | --: | --: | --- |")
-    differences = []
+    rows, differences = [], []
     for name in filter(re.compile(chosen.pattern).search, PROGRAMS):
         run("-m", "fastml", PROGRAMS[name])  # which compiles what the program imports, and reads its data
         pairs = [(run(PROGRAMS[name]), run("-m", "fastml", PROGRAMS[name])) for _ in range(chosen.repeat)]
@@ -63,6 +65,10 @@ def main() -> int:
             f"| {name} | {plain.seconds:.2f} | {fast.seconds:.2f} | {ratios} | {'same' if same else 'OTHER'} |",
             flush=True,
         )
+        times = {"plain_s": plain.seconds, "fastml_s": fast.seconds, "ratio": plain.seconds / fast.seconds}
+        rows.append({"job": name} | {column: rounded(number) for column, number in times.items()})
+    if chosen.publish and rows:
+        record("programs", rows)
     print(*differences, sep="\n", end="", file=sys.stderr)
     return len(differences)
 
