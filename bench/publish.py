@@ -112,7 +112,7 @@ def publish() -> None:
     for table in (families, losses, programs, sweep, cores):
         marker = f"<!-- bench.publish.{table.__name__} -->\n"
         before, after = page.split(marker)
-        page = before + marker + "\n" + markdown(table()) + re.sub(r"\A\n(\|.*\n)*", "", after)
+        page = before + marker + "\n" + markdown(table()) + re.sub(r"\A\n(\|.*\n)*\n?", "\n", after)
     PAGE.write_text(page, "utf-8")
     draw()
 

@@ -14,7 +14,7 @@ from fastml._core.runtime.limits import TooLargeError, require_memory
 from fastml._core.trees.integers import LargeIntegers, StandIn
 from fastml._core.trees.structure import LEAF, Tree
 from fastml._kernels.arrays.extent import extent
-from fastml._kernels.base.pool import side_by_side, thread_count
+from fastml._kernels.base.pool import side_by_side, side_by_side_pays, thread_count
 from fastml._kernels.tree.bootstrap import Bootstrap
 from fastml._kernels.tree.build import TreeBuilder
 from fastml._kernels.tree.criterion import Impurity
@@ -23,6 +23,7 @@ from fastml._kernels.tree.feature_matrix import FeatureMatrix
 from fastml._kernels.tree.sparse_features import SparseFeatures
 
 _ROUNDING = 1e-10  # a gain or weight this near a limit, relatively, meets it
+_SERIAL_SHARE = 0.2  # of one tree's time, when the threads share its features
 _NANOSECONDS_PER_VALUE = 30  # that the root reads, for the whole tree
 _NODE_BYTES = 44  # without its values
 
@@ -151,7 +152,7 @@ class TreeGrowth:
             return built
 
         work = _NANOSECONDS_PER_VALUE * len(self.y) * self.rules.max_features * len(seeds)
-        built = side_by_side(build, seeds, work if len(seeds) >= thread_count() else 0)
+        built = side_by_side(build, seeds, work if side_by_side_pays(len(seeds), thread_count(), _SERIAL_SHARE) else 0)
         return [self._fitted(*parts) for parts in built]
 
     @staticmethod

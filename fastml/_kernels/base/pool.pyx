@@ -27,7 +27,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from fastml._kernels.base.arena cimport Arena
-from fastml._kernels.base.scalar cimport CACHE_LINE
+from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div
 
 cdef extern from "system.h" nogil:
     void spin_pause()
@@ -409,6 +409,11 @@ cdef class Calls(Job):
         with gil:
             self.results[chunk] = self.context.copy().run(self.function, self.items[chunk])
         return 0
+
+
+def side_by_side_pays(Py_ssize_t n_jobs, int n_threads, double serial_share):
+    """Whether a thread for each job, with some idle at the end, beats all threads on each in turn (Amdahl's law)."""
+    return ceil_div(n_jobs, n_threads) < n_jobs * (serial_share + (1 - serial_share) / n_threads)
 
 
 def side_by_side(function, items, double nanoseconds):

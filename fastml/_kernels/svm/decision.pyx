@@ -6,7 +6,7 @@ from fastml._kernels.arrays.rows cimport Rows
 from fastml._kernels.base.narrow cimport STRIPE
 from fastml._kernels.base.pool cimport Job, Task
 from fastml._kernels.base.reductions cimport dot
-from fastml._kernels.base.scalar cimport ceil_div
+from fastml._kernels.base.scalar cimport ceil_div, round_up
 from fastml._kernels.distance.precomputed_tile cimport pair_index
 from fastml._kernels.distance.tile cimport Selection, Tile, Walk, Workspace, begin_walk, next_block
 from fastml._kernels.svm.kernel_function cimport KernelFunction, as_kernel_function, evaluate
@@ -107,7 +107,8 @@ def expand(
     elif tile.n_columns != n_vectors:
         raise ValueError(f"There are {tile.n_columns} support vectors and {n_vectors} coefficients.")
     job.plan((tile.cost + 0.5) * (n + 4) * n_vectors)  # packing costs as much as a few rows
-    job.height = min(BAND, tile.height, ceil_div(n, job.n_threads))
+    cdef Py_ssize_t n_bands = round_up(ceil_div(n, min(BAND, tile.height)), job.n_threads)
+    job.height = ceil_div(n, n_bands)
     job.width = LONG_RUN if n_features <= FEW_FEATURES else SHORT_RUN
     job.workspaces = tile.open(job, job.height, min(job.width, n_vectors), STRIPE)
     job.kernel_row = job.new_padded_doubles(n_vectors)

@@ -19,7 +19,7 @@ from fastml._kernels.svm.kernel_function cimport KernelFunction, KernelKind, as_
 from fastml._kernels.svm.row_cache cimport RowCache, admit_row, allocate_cache, empty_cache, find_row, mark_used
 
 cdef enum:
-    SUBMATRIX_ROWS = 64  # the rows of a submatrix that one task fills
+    SUBMATRIX_ROWS = 4 * STRIPE  # the rows of a submatrix that one task fills
     LINEAR_COLUMNS = 2048  # the entries of a linear kernel's gradient that one task updates
     STREAMS = 8  # rows read side by side, which hides the wait for memory
     # Writing a row to memory can cost as much as computing it. So a row that is both cheap and long must be asked

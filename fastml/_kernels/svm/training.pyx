@@ -8,8 +8,9 @@ from fastml._kernels.base.pool cimport Job, OuterTask
 from fastml._kernels.distance.tile cimport Tile
 from fastml._kernels.svm.solver cimport DecompositionSolver, DualResult
 
-cdef enum:
-    PAIRS_PER_THREAD = 2  # with fewer, threads would idle at the end, so the pairs take all the threads in turn
+from fastml._kernels.base.pool import side_by_side_pays
+
+cdef double SERIAL_SHARE = 0.1  # of one pair's time: its steps of SMO, and the choice of its working sets
 
 
 cdef class PairTraining(Job):
@@ -66,8 +67,7 @@ def train(Tile tile not None, function, problems, chosen, tolerance, most_steps,
     job.n_steps = n_steps = np.empty(n_pairs, np.int64)
     job.violations = violations = np.empty(n_pairs)
     job.plan((tile.cost + 1) * n * n * n_pairs)
-    if n_pairs < PAIRS_PER_THREAD * job.n_threads:
-        job.n_threads = 1
+    job.n_threads = min(job.n_threads, n_pairs) if side_by_side_pays(n_pairs, job.n_threads, SERIAL_SHARE) else 1
     cache_bytes /= job.n_threads
     job.solver_arguments = (tile, function, n, problems.epsilon, tolerance, most_steps, shrinking, cache_bytes)
     job.solvers = [None] * job.n_threads
