@@ -7,6 +7,7 @@ python3 run.py bench [topic]
 
 import hashlib
 import os
+import platform
 import subprocess
 import sys
 import venv
@@ -34,7 +35,10 @@ def install(name: str, sources: list[Path], *arguments: str) -> None:
     if not stamp.exists() or stamp.read_text() != digest:
         print(f"Installing {name}...", flush=True)
         command = [PYTHON, "-m", "pip", "install", "--quiet", *arguments]
-        subprocess.run(command, env={"FASTML_BUILD_ISA": isa} | os.environ, check=True)
+        settings = {"FASTML_BUILD_ISA": isa}
+        if sys.platform == "darwin":  # and one processor, though this Python may be built for two
+            settings["ARCHFLAGS"] = f"-arch {platform.machine()}"
+        subprocess.run(command, env=settings | os.environ, check=True)
         stamp.write_text(digest)
 
 
