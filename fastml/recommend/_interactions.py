@@ -1,15 +1,40 @@
 """Who did what: a sparse matrix or three columns, as compressed rows and the ids behind them."""
 
+from collections.abc import Set
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml._core.data.frames import column_names, columns_of, has, is_frame, require_same_index
-from fastml._core.data.sparse import as_csr, is_sparse
+from fastml._core.data.sparse import Csr, as_csr, is_sparse
 from fastml._core.data.targets import as_labels, encode_labels
 from fastml._core.data.validation import Array, as_vector, exact_array
 from fastml._kernels.recommend.compress import compress
+
+
+def rows_of(starts: Array) -> Array:
+    """The row of each entry of compressed rows."""
+    return np.arange(len(starts) - 1, dtype=np.int32).repeat(np.diff(starts))
+
+
+def pair_keys(rows: Array, columns: Array, n_columns: int) -> Array:
+    """One number for each pair, which sorts by row and then by column."""
+    return rows * np.int64(n_columns) + columns
+
+
+def as_rows(rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Csr:
+    """Entries as compressed rows, with any repeats and zeros kept."""
+    order = pair_keys(rows, columns, shape[1]).argsort(kind="stable")
+    return Csr(values[order], columns[order].astype(np.int32), rows[order].searchsorted(np.arange(shape[0] + 1)), shape)
+
+
+def added_up(rows: Array, columns: Array, values: Array, n_columns: int) -> tuple[Array, Array, Array]:
+    """The entries with those of the same row and column added up, and zeros left out."""
+    pairs, places = np.unique(pair_keys(rows, columns, n_columns), return_inverse=True)
+    totals = np.bincount(places, values)
+    rows, columns = np.divmod(pairs[totals != 0], n_columns)
+    return rows.astype(np.int32), columns.astype(np.int32), totals[totals != 0]
 
 
 class CompressedRows(NamedTuple):
@@ -19,11 +44,8 @@ class CompressedRows(NamedTuple):
     columns: Array
     values: Array
 
-    def rows(self) -> Array:
-        return np.arange(len(self.starts) - 1, dtype=np.int32).repeat(np.diff(self.starts))
-
     def transposed(self, n_columns: int) -> "CompressedRows":
-        return CompressedRows(*compress(self.columns, self.rows(), self.values, n_columns))
+        return CompressedRows(*compress(self.columns, rows_of(self.starts), self.values, n_columns))
 
 
 class Interactions(NamedTuple):
@@ -33,17 +55,19 @@ class Interactions(NamedTuple):
     items: Array
     values: Array  # as given
     id_names: list[str] | None = None  # of the columns of users and items
+    has_values: bool = True  # or else they are all 1
 
     def by_user_and_item(self, values: Array) -> tuple[CompressedRows, CompressedRows]:
         by_item = CompressedRows(*compress(self.items, self.users, values, len(self.item_ids)))
         return by_item.transposed(len(self.user_ids)), by_item
 
     def summed(self) -> "Interactions":
-        """With the entries for the same user and item added up, and zeros left out."""
-        pairs, places = np.unique(self.users * np.int64(len(self.item_ids)) + self.items, return_inverse=True)
-        totals = np.bincount(places, self.values)
-        users, items = np.divmod(pairs[totals != 0], len(self.item_ids))
-        return self._replace(users=users.astype(np.int32), items=items.astype(np.int32), values=totals[totals != 0])
+        users, items, values = added_up(self.users, self.items, self.values, len(self.item_ids))
+        return self._replace(users=users, items=items, values=values)
+
+    def popularity(self) -> Array:
+        """The share of the users with a positive value for each item, if no pair is repeated."""
+        return np.bincount(self.items[self.values > 0], minlength=len(self.item_ids)) / len(self.user_ids)
 
 
 def is_pairs(X: Any) -> bool:
@@ -64,23 +88,40 @@ def id_names(X: Any, items: Any = None) -> list[str] | None:
     return texts if len(texts) == 2 else None
 
 
+def _columns(X: Any, values: Any) -> tuple[Any, Any, Any]:
+    """The users, items and values in a table of two or three columns."""
+    if is_frame(X):
+        if len(names := column_names(X) or []) not in (2, 3):
+            raise TypeError(
+                f"X has the columns {names!r:.200}. Select those of the users, the items and perhaps the values, in "
+                "that order."
+            )
+        columns = tuple(columns_of(X))
+    elif isinstance(X, list) and is_pairs(X) and isinstance(X[0], tuple):
+        columns = split_pairs(X)
+    elif isinstance(X, tuple) and len(X) == 3:
+        columns = X
+    else:
+        raise TypeError(
+            "Give a SciPy sparse matrix of users by items, or columns: (users, items) or (users, items, values), apart "
+            "or as a frame. A dense array could mean either; for a matrix, use scipy.sparse.csr_array(X)."
+        )
+    if len(columns) == 3 and values is not None:
+        raise TypeError("The values are given twice: as the third column of X, and as `values`.")
+    return columns[0], columns[1], columns[2] if len(columns) == 3 else values
+
+
 def read(X: Any, items: Any, values: Any) -> Interactions:
-    if items is None and is_sparse(X):
+    if is_sparse(X):
+        if items is not None or values is not None:
+            raise TypeError("A sparse matrix holds the users, the items and the values, so give it alone.")
         csr = as_csr(X, "X")
         if len(csr) >= 2**31:
             raise ValueError(f"X has {len(csr):,} users, and there can be up to 2**31 - 1.")
-        users = CompressedRows(csr.indptr, csr.indices, csr.data).rows()
-        return Interactions(np.arange(len(csr)), np.arange(csr.shape[1]), users, csr.indices, csr.data)
+        return Interactions(np.arange(len(csr)), np.arange(csr.shape[1]), rows_of(csr.indptr), csr.indices, csr.data)
     names = id_names(X, items)
     if items is None:
-        if len(column_names(X) or ()) == 3:
-            X = tuple(columns_of(X))
-        if not isinstance(X, tuple) or len(X) != 3:
-            raise TypeError(
-                "Give a SciPy sparse matrix of users by items, or three columns: fit(users, items, values), or a "
-                "frame of just those. A dense array could mean either; for a matrix, use scipy.sparse.csr_array(X)."
-            )
-        X, items, values = X
+        X, items, values = _columns(X, values)
     elif values is None and is_pairs(X):
         (X, items), values = split_pairs(X), exact_array(items, "values")  # as X and y, they pair by position
     require_same_index(users=X, items=items, values=values)
@@ -90,7 +131,8 @@ def read(X: Any, items: Any, values: Any) -> Interactions:
     if len(users) != len(places):
         raise ValueError(f"users and items must have one length; got {len(users)} and {len(places)}.")
     amounts = np.ones(len(users)) if values is None else as_vector(values, "values", len(users))
-    return Interactions(user_ids, item_ids, users.astype(np.int32), places.astype(np.int32), amounts, names)
+    users, places = users.astype(np.int32), places.astype(np.int32)
+    return Interactions(user_ids, item_ids, users, places, amounts, names, values is not None)
 
 
 def as_ids(ids: Any, name: str) -> Array:
@@ -122,14 +164,15 @@ class Directory:
             )
         return np.array([self._places.get(name, -1) for name in ids.tolist()], np.intp)
 
-    def require(self, wanted: Any) -> Array:
+    def require(self, wanted: Any, remedy: str = "") -> Array:
         places = self.find(wanted)
         if (places < 0).any():
-            raise ValueError(f"Unknown {self._noun} {self._listed(wanted)[places < 0][:1].tolist()[0]!r}.")
+            first = self._listed(wanted)[places < 0][:1].tolist()[0]
+            raise ValueError(f"Unknown {self._noun} {first!r}. {remedy}".rstrip())
         return places
 
     def _listed(self, wanted: Any) -> Array:
-        listed = list(wanted) if isinstance(wanted, (set, frozenset)) else [wanted] if is_one(wanted) else wanted
+        listed = list(wanted) if isinstance(wanted, Set) else [wanted] if is_one(wanted) else wanted
         return as_ids(listed, f"{self._noun}s") if len(listed) else self.ids[:0]
 
 

@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 
 from fastml import threads
 from fastml.distance import cdist
-from fastml.recommend import ExplicitALS, ImplicitALS
+from fastml.recommend import ExplicitALS, ImplicitALS, MostPopular
 
 MODELS = [ImplicitALS(9, regularization=1, alpha=2, random_state=0), ExplicitALS(9, regularization=2, random_state=0)]
 
@@ -105,9 +106,9 @@ def test_every_form_of_input_on_any_threads(model):
         assert_array_equal(fitted.recommend("user 007").items, expected.recommend(7).items * 10**12 - 5)
     assert b"fastml.recommend._" not in pickle.dumps(fitted)
     for call, cause in (
-        (lambda: fitted.recommend(["user 001", "nobody"]), "Unknown user 'nobody'"),
+        (lambda: fitted.recommend(["user 001", "nobody"]), "Unknown user 'nobody'. Pass unknown='popular'"),
         (lambda: fitted.similar_items(4), "Unknown item 4"),
-        (lambda: fitted.recommend("user 001", exclude=[4]), "Unknown item 4"),
+        (lambda: fitted.recommend_new([4], [1]), "Unknown item 4. Pass unknown='ignore'"),
         (lambda: fitted.recommend(7), "ids are like 'user 000'"),
     ):
         with pytest.raises(ValueError, match=cause):
@@ -151,15 +152,13 @@ def test_movielens_ratings(movielens):
     assert full <= min(rmse(ExplicitALS(1, regularization=1e9, bias_regularization=b)) for b in (2, 4, 8)) - 0.01
 
 
-def test_movielens_ranking(movielens):
-    train, test = movielens
-    model = ImplicitALS(32, regularization=10, random_state=0).fit(train.userId, train.movieId)
-    liked = test.groupby("userId").movieId.agg(set)
-    hits = [len(mine & set(items)) for mine, items in zip(liked, model.recommend(liked.index).items, strict=True)]
-    popular = train.movieId.value_counts().index
-    seen = train.groupby("userId").movieId.agg(set)
-    baseline = [len(liked[user] & set([m for m in popular[:600] if m not in seen[user]][:10])) for user in liked.index]
-    assert np.mean(hits) > 1.5 * np.mean(baseline)
+def test_the_defaults_beat_popularity_and_a_slight_penalty_on_later_films(data):
+    table = pd.read_csv(data("ratings/ratings.csv.gz"))
+    is_late = table.groupby("userId").timestamp.rank(method="first", pct=True) > 0.8
+    past, future = (table.loc[rows, ["userId", "movieId"]] for rows in (~is_late, is_late))
+    models = ImplicitALS(random_state=0), ImplicitALS(regularization=0.01, random_state=0), MostPopular()
+    default, slight, popular = (model.fit(past).evaluate(future).precision for model in models)
+    assert default > 1.1 * max(slight, popular)
 
 
 def test_pairs_work_in_searches_and_pipelines(rng):
@@ -231,7 +230,7 @@ def test_counts_far_apart_fit_as_well_as_by_exact_solves(most, alpha):
         return loss, np.take_along_axis(taste, best, axis=1).mean()
 
     def fitted(rounds):
-        return ImplicitALS(16, alpha=alpha, max_iter=rounds, random_state=0).fit(sp.csr_array(R))
+        return ImplicitALS(16, regularization=0.01, alpha=alpha, max_iter=rounds, random_state=0).fit(sp.csr_array(R))
 
     items = fitted(1).item_factors_.astype(float)
     for _ in range(14):
@@ -271,3 +270,99 @@ def test_more_factors_than_items_with_hardly_any_penalty():
 def test_an_infinite_penalty_leaves_no_biases():
     large, infinite = (ExplicitALS(3, bias_regularization=b, random_state=0).fit(ratings()) for b in (1e9, np.inf))
     assert_allclose(scores(infinite), scores(large), atol=1e-3)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, pa.table, lambda t: list(zip(*t.values(), strict=True))])
+def test_users_and_items_alone_are_clicks(form):
+    clicks = {"user": [3, 3, 5, 5, 3, 8], "item": ["a", "b", "b", "c", "a", "c"]}
+    expected = ImplicitALS(2, random_state=0).fit(*clicks.values(), np.ones(6))
+    assert_array_equal(ImplicitALS(2, random_state=0).fit(form(clicks)).user_factors_, expected.user_factors_)
+    with pytest.raises(ValueError, match="needs the ratings"):
+        ExplicitALS().fit(form(clicks))
+
+
+def test_columns_that_cannot_be_placed_are_refused():
+    table = pd.DataFrame({"user": [1, 2], "item": [4, 5], "plays": [9, 8], "time": [0, 1]})
+    for given, cause in (
+        ((table,), r"columns \['user', 'item', 'plays', 'time'\]. Select"),
+        ((table.iloc[:, :3], None, [1, 2]), "given twice"),
+        ((sp.eye_array(2), [1, 2]), "give it alone"),
+    ):
+        with pytest.raises(TypeError, match=cause):
+            ImplicitALS().fit(*given)
+    with pytest.raises(ValueError, match="regularization must be one of 'auto'"):
+        ImplicitALS(regularization="high").fit(table.user, table.item)
+
+
+@pytest.mark.parametrize("model", [*MODELS, MostPopular()], ids=repr)
+def test_items_never_seen_are_ignored(model):
+    model = clone(model).fit(ratings())
+    for name, known in (("allow", [3, 9, 699]), ("allow", []), ("exclude", model.recommend(4, 2).items.tolist())):
+        for ids in ([-1, *known, 700], dict.fromkeys([*known, 10**30]).keys()):
+            assert_array_equal(model.recommend(4, 700, **{name: ids}), model.recommend(4, 700, **{name: known}))
+    assert_array_equal(
+        model.recommend_new([5, 700, 2], [4, 1, 3], unknown="ignore"), model.recommend_new([5, 2], [4, 3])
+    )
+    with pytest.raises(ValueError, match="ids are like 0"):
+        model.recommend(4, allow=["3"])
+
+
+@pytest.mark.parametrize("model", [*MODELS, MostPopular()], ids=repr)
+def test_users_of_unknown_taste_get_the_popular_items(model):
+    R = ratings().toarray()
+    R[7] = 0
+    model = clone(model).fit(sp.csr_array(R))
+    common = model.mean_ + model.item_biases_ if isinstance(model, ExplicitALS) else (R > 0).mean(axis=0)
+    best = np.argsort(-common, kind="stable")
+    batch = model.recommend([3, 1000, 7, 5], unknown="popular")
+    for found in (model.recommend_new([]), model.recommend(7), model.recommend(-5, unknown="popular")):
+        assert_array_equal(found.items, best[:10])
+        assert_allclose(found.scores, common[best[:10]], rtol=1e-6)
+    assert_array_equal(batch.items, [model.recommend(3).items, best[:10], best[:10], model.recommend(5).items])
+    assert_array_equal(batch.scores[3], model.recommend(5).scores)
+    narrowed = model.recommend(1000, allow=best[4:7], exclude=best[5], unknown="popular")
+    assert_array_equal(narrowed.items, best[[4, 6]])
+
+
+def test_dislikes_and_lone_clicks_say_nothing_of_taste():
+    R = np.pad(ratings(60, 40, 0.3).toarray(), (0, 2))
+    R[:55, 0] = -1
+    favourite = (R > 0).sum(axis=0).argmax()
+    R[60, favourite], R[61, 41] = -1, 1
+    best = np.argsort(-(R > 0).sum(axis=0), kind="stable")
+    model = ImplicitALS(8, random_state=0).fit(sp.csr_array(R))
+    for found in (model.recommend(60), model.recommend_new([favourite], [-1])):
+        assert_array_equal(found.items, best[1:11])
+    for found in (model.recommend(61), model.recommend_new([41]), model.recommend_new([40, 40], [2, -2])):
+        assert_array_equal(found.items, best[:10])
+
+
+@pytest.mark.parametrize(("size", "unit", "rounds"), [(2, 1, 15), (3, 1e-3, 15), (40, 1, 300), (40, 1e3, 15)])
+def test_the_default_penalty_suits_any_size_and_unit(size, unit, rounds):
+    """Two groups, in which each user lacks one item of their own group's."""
+    R = sp.csr_array(unit * np.kron(np.eye(2), 1 - np.eye(size + 1)))
+    model = ImplicitALS(2 if size < 9 else 8, max_iter=rounds, random_state=0).fit(R)
+    assert model.regularization_ == pytest.approx(0.9 * unit * size**0.5)
+    assert_array_equal(np.ravel(model.recommend(model.user_ids_, 1).items), model.user_ids_)
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("name", ["ImplicitALS", "ExplicitALS"])
+def test_models_of_earlier_formats_do_all_that_new_ones_do(name, version):
+    old = pickle.loads((Path(__file__).parents[1] / "stored" / f"{name}-{version}.pickle").read_bytes())[0]
+    users, items = np.arange(12) % 3, np.arange(12) % 7
+    new = clone(old).fit(users, items, np.ones(12))
+    assert vars(new).keys() - vars(old).keys() <= {"_id_names"}
+    if name == "ImplicitALS":
+        assert old.regularization == old.regularization_ == 0.01
+        assert_array_equal(old.popularity_, new.popularity_)
+    old = pickle.loads(pickle.dumps(old))
+    assert_array_equal(old.recommend(99, unknown="popular").items, old.recommend_new([]).items)
+    assert old.evaluate(pd.DataFrame({"user": [0], "item": old.recommend(0, 1).items}), k=1) == (1, 1, 1, 1)
+    assert np.isfinite(old.score([0, 1, 9, 9], [1, 2, 3, 4], [1, 2, 1, 2]))
+
+
+def test_an_unfitted_model_of_format_3_keeps_its_penalty():
+    model = ImplicitALS()
+    model.__setstate__(ImplicitALS(regularization=0.01).get_params() | {"_format": 3})
+    assert model.fit(ratings(9, 9, 0.5)).regularization_ == 0.01
