@@ -23,6 +23,9 @@ from fastml._kernels.distance.tile cimport PointTile
 
 cnp.import_array()
 
+cdef extern from "narrow.h":
+    enum: BYTE_DOT
+
 cdef enum:
     CHUNK = 256  # rows
     TOP_LEVEL = 255
@@ -206,14 +209,14 @@ cdef class QuantisedRows(Rows):
         self.worst = max(self.worst, self.residuals[i])
 
     cdef Py_ssize_t room(self, Word word) noexcept nogil:
-        if word == Word.BYTES or (VNNI and word == Word.DOT_COLUMNS):
+        if word == Word.BYTES or (BYTE_DOT and (word == Word.DOT_COLUMNS or not VNNI)):
             return 0
-        return self.padded * (sizeof(uint8_t) if VNNI else sizeof(int16_t)) + NORM_BYTES
+        return self.padded * (sizeof(uint8_t) if BYTE_DOT else sizeof(int16_t)) + NORM_BYTES
 
     cdef void fetch(
         self, const Py_ssize_t* index, Py_ssize_t start, Py_ssize_t count, Word word, char* buffer, const char** rows
     ) noexcept nogil:
-        """For the dot product, levels become signed bytes with VNNI, and 16-bit numbers without."""
+        """For the dot product, rows become signed bytes with VNNI. Without BYTE_DOT, all levels become 16-bit."""
         cdef Py_ssize_t i, k, padded = self.padded, room = QuantisedRows.room(self, word)
         cdef const uint8_t* code
         for i in range(count):
@@ -241,9 +244,9 @@ cdef class QuantisedTile(PointTile):
         self.Y = self.y_codes = Y
         self.step = Y.grid.step
         self.squared = Y.squared
-        if self.squared:  # a word is four levels with VNNI, or else two; a packed column ends with its norm
+        if self.squared:  # a word is four levels with BYTE_DOT, or else two; a packed column ends with its norm
             self.spec.step = Step.SQUARE8
-            self.spec.depth = Y.padded // (4 if VNNI else 2)
+            self.spec.depth = Y.padded // (4 if BYTE_DOT else 2)
             self.spec.undefined = NAN
             self.configure(Word.DOT_ROWS, Word.DOT_COLUMNS, sizeof(int32_t), self.spec.depth + 1)
         else:
