@@ -152,15 +152,19 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
 
+    def _require_names(self, X: Any) -> None:
+        """Require a fit, and that any names of the columns of X are those seen in it."""
+        self._require_fitted()
+        if "feature_names_in_" in vars(self) and (names := _column_names(X)) is not None:
+            require_same_names(list(self.feature_names_in_), list(names))
+
     @overload
     def _like_fitted(self, X: Any) -> Array: ...
     @overload
     def _like_fitted(self, X: Any, *, sparse: Literal[True]) -> Matrix: ...
     def _like_fitted(self, X: Any, *, sparse: bool = False) -> Matrix:
         """X as a matrix with the features seen in `fit`."""
-        self._require_fitted()
-        if "feature_names_in_" in vars(self) and (names := _column_names(X)) is not None:
-            require_same_names(list(self.feature_names_in_), list(names))
+        self._require_names(X)
         array = as_any_matrix(X, "X") if sparse else as_matrix(X, "X")
         if array.shape[1] != self.n_features_in_:
             if isinstance(array, np.ndarray):

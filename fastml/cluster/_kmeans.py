@@ -145,6 +145,32 @@ class Centres(Transformer, Clusterer):
         data = Dataset(points, as_sample_weight(sample_weight, len(points)), self._metric, centres)
         return data, data.inward(centres)
 
+    def fit_predict(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Array:  # type: ignore[override]
+        """Fit, and return each sample's cluster.
+
+        Parameters
+        ----------
+        {X.sparse, y.ignored, sample_weight}
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+        """
+        return self.fit(X, y, sample_weight).labels_
+
+    def fit_transform(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Array:  # type: ignore[override]
+        """Fit, and return each sample's distance to each centre.
+
+        Parameters
+        ----------
+        {X.sparse, y.ignored, sample_weight}
+
+        Returns
+        -------
+        distances : ndarray of shape (n_samples, n_clusters)
+        """
+        return self.fit(X, y, sample_weight).transform(X)
+
     def predict(self, X: ArrayLike) -> Array:
         """The number of each sample's nearest centre. A tie goes to the lowest.
 

@@ -1,5 +1,7 @@
 """The PCA estimator."""
 
+from __future__ import annotations
+
 import math
 from numbers import Integral, Real
 from typing import Any, Self
@@ -14,27 +16,60 @@ from fastml._core.linalg.samples import Samples, affine, float_type
 from fastml._core.runtime.limits import require_memory
 from fastml._core.runtime.progress import progress
 from fastml.decomposition._axes import principal_axes, shares_of, signed
+from fastml.decomposition._glossary import documented
 
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 
 
 @public
+@documented
 class PCA(Transformer):
-    """Finds the orthogonal axes along which dense or sparse data varies most.
+    """Principal component analysis: the orthogonal axes along which dense or sparse data varies most.
 
-    Each axis is signed so that its largest entry is positive.
+    The features are centred but not scaled, so standardise a table of mixed units first.
 
     Parameters
     ----------
-    n_components
-        How many axes to keep; or a share in (0, 1), for the fewest that explain more of the variance than that;
-        or None, for all.
-    whiten
+    n_components : int or float, default=None
+        How many axes to keep; or a share between 0 and 1, for the fewest that explain more of the variance than that;
+        or None, for all. "mle" raises an error.
+    copy : bool, default=True
+        It changes nothing, as X is never modified.
+    whiten : bool, default=False
         Whether `transform` scales each component to variance 1. One with no variance becomes 0.
-    copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
-        These change nothing: X is never modified, and the axes are never approximated.
-    verbose
-        Whether to show a progress bar.
+    svd_solver : {"auto", "full", "covariance_eigh", "arpack", "randomized"}, default="auto"
+        Only a hint. The method is picked from the data.
+    {tol}
+    iterated_power : int or "auto", default="auto"
+        It changes nothing, like `tol`.
+    {n_oversamples, power_iteration_normalizer, random_state, verbose}
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        The axes, as unit vectors, from the greatest variance down. Each is signed so that its largest entry is
+        positive.
+    explained_variance_ : ndarray of shape (n_components,)
+        The variance along each axis, with n_samples - 1 as its divisor.
+    {explained_variance_ratio_, singular_values_}
+    mean_ : ndarray of shape (n_features,)
+        The mean of each feature.
+    noise_variance_ : float
+        The mean variance along the axes that were not kept.
+    n_components_ : int
+        The number of axes kept.
+    n_samples_ : int
+        The number of samples seen in `fit`.
+    {n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> from fastml.decomposition import PCA
+    >>> model = PCA(1).fit([[0, 0], [3, 4], [6, 8]])
+    >>> model.components_.round(6).tolist(), model.explained_variance_.round(6).tolist()
+    ([[0.6, 0.8]], [25.0])
+    >>> model.transform([[9, 12]]).round(6).tolist()
+    [[10.0]]
     """
 
     components_: Array
@@ -80,13 +115,31 @@ class PCA(Transformer):
         return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the axes of X."""
+        """Find the axes of X.
+
+        Parameters
+        ----------
+        {X.sparse, y.ignored}
+
+        Returns
+        -------
+        {self}
+        """
         return self._fit(X, as_any_matrix(X, "X"))
 
-    def fit_transform(self, X: Any, y: Any = None, **arguments: Any) -> Array:
-        """Fit, and transform the same samples."""
+    def fit_transform(self, X: Any, y: Any = None) -> Array:  # type: ignore[override]
+        """Fit, and transform the same samples.
+
+        Parameters
+        ----------
+        {X.sparse, y.ignored}
+
+        Returns
+        -------
+        X_new : ndarray of shape (n_samples, n_components)
+        """
         points = as_any_matrix(X, "X")
-        return self._fit(X, points, **arguments)._project(points)
+        return self._fit(X, points)._project(points)
 
     def _fit(self, X: Any, points: Matrix) -> Self:
         require_choice(self.svd_solver, "svd_solver", _SOLVERS)
@@ -166,11 +219,29 @@ class PCA(Transformer):
         return affine(points, mean, matrix, np.zeros(len(axes)), dtype, dtype is np.float32)
 
     def transform(self, X: Any) -> Array:
-        """Each row's coordinates along the axes."""
+        """Each row's coordinates along the axes.
+
+        Parameters
+        ----------
+        {X.sparse}
+
+        Returns
+        -------
+        X_new : ndarray of shape (n_samples, n_components)
+        """
         return self._project(self._like_fitted(X, sparse=True))
 
     def inverse_transform(self, X: Any) -> Array:
-        """The points that have these coordinates."""
+        """The points that have these coordinates.
+
+        Parameters
+        ----------
+        {X.coordinates}
+
+        Returns
+        -------
+        X_original : ndarray of shape (n_samples, n_features)
+        """
         mean, axes, lengths = self._frame()
         scores = as_matrix(X, "X", allow_empty=not len(axes))
         if scores.shape[1] != len(axes):
@@ -193,18 +264,37 @@ class PCA(Transformer):
         return axes, variances, noise or float(variances[0])  # which then has no direction to apply to
 
     def get_covariance(self) -> Array:
-        """The covariance of the model: the kept axes, with `noise_variance_` in every other direction."""
+        """The covariance of the model: the kept axes, with `noise_variance_` in every other direction.
+
+        Returns
+        -------
+        covariance : ndarray of shape (n_features, n_features)
+        """
         axes, variances, noise = self._model()
         return ((axes.T * (variances - noise)) @ axes + noise * np.eye(axes.shape[1])).astype(self.components_.dtype)
 
     def get_precision(self) -> Array:
-        """The inverse of `get_covariance`."""
+        """The inverse of `get_covariance`. If that is singular, it raises a ValueError.
+
+        Returns
+        -------
+        precision : ndarray of shape (n_features, n_features)
+        """
         axes, variances, noise = self._invertible_model()
         precision = (axes.T * (1 / variances - 1 / noise)) @ axes + np.eye(axes.shape[1]) / noise
         return precision.astype(self.components_.dtype)
 
     def score_samples(self, X: Any) -> Array:
-        """Each row's log density under the normal distribution with `mean_` and `get_covariance`."""
+        """Each row's log density under the normal distribution with `mean_` and `get_covariance`.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        log_densities : ndarray of shape (n_samples,)
+        """
         points, mean = self._near_mean(self._like_fitted(X), self._frame()[0])
         axes, variances, noise = self._invertible_model()
         k, d = axes.shape
@@ -214,10 +304,28 @@ class PCA(Transformer):
         return -0.5 * (distances + np.log(variances).sum() + (d - k) * math.log(noise) + d * math.log(2 * math.pi))
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean of `score_samples`."""
+        """The mean of `score_samples`.
+
+        Parameters
+        ----------
+        {X, y.ignored}
+
+        Returns
+        -------
+        score : float
+        """
         return float(self.score_samples(X).mean())
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The names of the columns of `transform`."""
+        """The names of the columns of `transform`.
+
+        Parameters
+        ----------
+        {input_features}
+
+        Returns
+        -------
+        names : ndarray of str
+        """
         self._require_fitted()
         return self._numbered_names(len(self.components_), input_features)

@@ -1,5 +1,7 @@
 """The TruncatedSVD estimator."""
 
+from __future__ import annotations
+
 from typing import Any, Self
 
 import numpy as np
@@ -13,33 +15,35 @@ from fastml._core.runtime.progress import progress
 from fastml._kernels.linalg.csr_columns import stored_sums
 from fastml._kernels.linalg.moments import moments
 from fastml.decomposition._axes import principal_axes, shares_of, signed
+from fastml.decomposition._glossary import documented
 
 
 @public
+@documented
 class TruncatedSVD(Transformer):
-    """Finds the greatest singular values of dense or sparse data, and their right singular vectors.
+    """The greatest singular values of dense or sparse data, and their right singular vectors.
 
-    Unlike `PCA`, it does not centre the data. On a matrix of word counts it is latent semantic analysis. Each vector
-    is signed so that its largest entry is positive.
+    Unlike `PCA`, it does not centre the data. On a matrix of word counts it is latent semantic analysis.
 
     Parameters
     ----------
-    n_components
+    n_components : int, default=2
         How many to keep, up to the number of features. There are never more than samples.
-    algorithm, n_iter, n_oversamples, power_iteration_normalizer, random_state, tol
-        These change nothing: the vectors are never approximated.
-    verbose
-        Whether to show a progress bar.
+    algorithm : {"randomized", "arpack"}, default="randomized"
+        Only a hint. The method is picked from the data.
+    n_iter : int, default=5
+        It changes nothing, like `tol`.
+    {n_oversamples, power_iteration_normalizer, random_state, tol, verbose}
 
     Attributes
     ----------
-    components_
-        The right singular vectors, as rows.
-    singular_values_
-        From the greatest down.
-    explained_variance_, explained_variance_ratio_
-        The variance of the training rows along each vector, and its share of the features' total variance. They need
-        not fall, as the first vector often points at the mean.
+    components_ : ndarray of shape (n_components, n_features)
+        The right singular vectors. Each is signed so that its largest entry is positive.
+    {singular_values_}
+    explained_variance_ : ndarray of shape (n_components,)
+        The variance of the training rows along each vector. These need not fall, as the first vector often points at
+        the mean.
+    {explained_variance_ratio_, n_features_in_, feature_names_in_}
 
     Examples
     --------
@@ -77,12 +81,30 @@ class TruncatedSVD(Transformer):
         return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the singular values and vectors of X."""
+        """Find the singular values and vectors of X.
+
+        Parameters
+        ----------
+        {X.sparse, y.ignored}
+
+        Returns
+        -------
+        {self}
+        """
         self._fit(X)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:  # type: ignore[override]
-        """Fit, and transform the same samples."""
+        """Fit, and transform the same samples.
+
+        Parameters
+        ----------
+        {X.sparse, y.ignored}
+
+        Returns
+        -------
+        X_new : ndarray of shape (n_samples, n_components)
+        """
         return self._fit(X)
 
     def _fit(self, X: Any) -> Array:
@@ -117,11 +139,29 @@ class TruncatedSVD(Transformer):
         return fitted_array(self.components_, "components_", -1, self.n_features_in_, dtype=None)
 
     def transform(self, X: Any) -> Array:
-        """Each row's coordinates along the vectors."""
+        """Each row's coordinates along the vectors.
+
+        Parameters
+        ----------
+        {X.sparse}
+
+        Returns
+        -------
+        X_new : ndarray of shape (n_samples, n_components)
+        """
         return _product(self._like_fitted(X, sparse=True), self._axes().T)
 
     def inverse_transform(self, X: Any) -> Array:
-        """The points that have these coordinates, as a dense matrix."""
+        """The points that have these coordinates, as a dense matrix.
+
+        Parameters
+        ----------
+        {X.coordinates}
+
+        Returns
+        -------
+        X_original : ndarray of shape (n_samples, n_features)
+        """
         axes = self._axes()
         scores = as_matrix(X, "X")
         if scores.shape[1] != len(axes):
@@ -129,7 +169,16 @@ class TruncatedSVD(Transformer):
         return _product(scores, axes)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The names of the columns of `transform`."""
+        """The names of the columns of `transform`.
+
+        Parameters
+        ----------
+        {input_features}
+
+        Returns
+        -------
+        names : ndarray of str
+        """
         return self._numbered_names(len(self._axes()), input_features)
 
 

@@ -1,5 +1,7 @@
 """What the linear models share: reading the samples, and prediction from coefficients and an intercept."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ from fastml._core.data.resolution import column_precisions
 from fastml._core.data.scaling import difference
 from fastml._core.data.sparse import Csr, Matrix, as_any_matrix
 from fastml._core.data.validation import Array, as_array, fitted_array
+from fastml._core.docstrings import documented
 from fastml._core.estimator import Regressor
 from fastml._core.linalg.samples import Samples, affine, float_type
 
@@ -34,6 +37,7 @@ def anchor_of(samples: Samples, coef: Array, level: Array, intercept: Array) -> 
     return {"point": base[:d], "value": level + base[d:], "coef": coef.copy(), "intercept": intercept.copy()}
 
 
+@documented
 class LinearModel(Regressor):
     """A model that predicts X coef' + intercept. Setting those two is as good as fitting."""
 
@@ -50,7 +54,16 @@ class LinearModel(Regressor):
         return as_any_matrix(X, "X")
 
     def predict(self, X: Any) -> Array:
-        """The fitted value of each row, with a column for each target if there are several."""
+        """The fitted value of each row, with a column for each target if there are several.
+
+        Parameters
+        ----------
+        {X.sparse}
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+        """
         points = self._like_fitted(X)
         coef, d = as_array(self.coef_, "coef_"), points.shape[1]
         rows = fitted_array(coef[None] if coef.ndim == 1 else coef, "coef_", -1, d)

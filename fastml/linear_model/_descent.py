@@ -1,5 +1,7 @@
 """Linear regression by gradient descent."""
 
+from __future__ import annotations
+
 import warnings
 from typing import Any, Self
 
@@ -20,38 +22,56 @@ from fastml._core.runtime.progress import progress
 from fastml._kernels.linear.gradient_descent import GradientDescent
 from fastml.linear_model._base import LinearModel, anchor_of, intercepts_of, read_samples
 from fastml.linear_model._cost import Cost
+from fastml.linear_model._glossary import documented
 
 
 @public
+@documented
 class GradientDescentRegressor(LinearModel):
-    """Descends the cost: half the mean squared error.
+    """Linear regression by gradient descent on half the mean squared error, which keeps the whole path to look at.
+
+    `LinearRegression` reaches the same fit directly.
 
     Parameters
     ----------
-    learning_rate
-        The step is this times the gradient. "auto" takes a rate that is safe for the cost's steepest curvature,
-        and halves it after an epoch of mini-batches that raises the cost. A rate that diverges raises ValueError.
-    batch_size
-        The rows behind each step. None takes them all.
-    max_iter, tol
-        Descent ends after `max_iter` epochs, or when the gradient along every column, in standard units, is at
-        most `tol` standard deviations of y.
-    scale
-        Whether to descend on standardised features, from the flat fit through the mean of y. If false, it is on
-        the features as given, from zero. Either way the results are in the units of X and y.
-    fit_intercept
-        If false, the fit passes through the origin.
-    shuffle, random_state
-        Whether mini-batches are drawn in a new order each epoch, and its seed.
-    verbose
-        Whether to show a progress bar.
+    learning_rate : float or "auto", default="auto"
+        A step is this times the gradient. "auto" takes a rate that is safe for the cost's steepest curvature, and
+        halves it after an epoch of mini-batches that raises the cost. A rate that diverges raises a ValueError.
+    batch_size : int, default=None
+        The number of rows behind each step. None takes them all.
+    max_iter : int, default=10000
+        The most epochs. Running out of them gives a warning, unless `tol` is 0.
+    tol : float, default=1e-6
+        Descent ends when the gradient along every standardised feature is at most `tol` standard deviations of y.
+    scale : bool, default=True
+        Whether to descend on standardised features, from the flat fit through the mean of y. If false, it is on the
+        features as given, from zero. Either way, the results are in the units of X and y.
+    {fit_intercept}
+    shuffle : bool, default=True
+        Whether mini-batches are drawn in a new order in each epoch.
+    {random_state, verbose}
 
     Attributes
     ----------
-    loss_curve_, coef_path_, intercept_path_
-        The cost and the model at the start, and after each of the `n_iter_` epochs.
-    learning_rate_
+    {coef_.one, intercept_.one}
+    loss_curve_ : ndarray of shape (n_iter_ + 1,)
+        The cost at the start and after each epoch.
+    coef_path_ : ndarray of shape (n_iter_ + 1, n_features)
+        The coefficients at the same times.
+    intercept_path_ : ndarray of shape (n_iter_ + 1,)
+        The intercept at the same times.
+    learning_rate_ : float
         The rate that descent began with.
+    n_iter_ : int
+        The number of epochs.
+    {n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> from fastml.linear_model import GradientDescentRegressor
+    >>> model = GradientDescentRegressor(0.5).fit([[0], [1], [2]], [1, 3, 5])
+    >>> model.coef_path_[:4, 0].round(3).tolist(), model.coef_.round(3).tolist()
+    ([0.0, 1.0, 1.5, 1.75], [2.0])
     """
 
     loss_curve_: Array
@@ -74,7 +94,16 @@ class GradientDescentRegressor(LinearModel):
         self._keep_parameters(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Descend from the start, whatever was fitted before."""
+        """Descend from the start, whatever was fitted before.
+
+        Parameters
+        ----------
+        {X, y.target, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         max_iter, tol = as_integer(self.max_iter, "max_iter", 1), as_real(self.tol, "tol", 0)
         batch_size = 0 if self.batch_size is None else as_integer(self.batch_size, "batch_size", 1)
         points = as_matrix(X, "X")

@@ -1,5 +1,7 @@
 """Least squares with an L1 penalty, which sets coefficients to zero, or with a mix of L1 and L2."""
 
+from __future__ import annotations
+
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +12,7 @@ from fastml._core.data.validation import Array, as_array, as_flag, as_real, fitt
 from fastml._core.estimator import as_sample_weight, public
 from fastml._core.linalg.samples import float_type
 from fastml.linear_model._base import LinearModel, anchor_of, intercepts_of, read_samples
+from fastml.linear_model._glossary import documented
 from fastml.linear_model._path import enet_path, lasso_path
 from fastml.linear_model._penalised import Options, Path, PenalisedProblem, read_l1_ratio, read_options, warn_unless
 
@@ -53,6 +56,7 @@ class PenalisedModel(LinearModel):
 
 
 @public
+@documented
 class ElasticNet(PenalisedModel):
     """Least squares with L1 and L2 penalties, for dense or sparse X.
 
@@ -60,35 +64,12 @@ class ElasticNet(PenalisedModel):
 
     Parameters
     ----------
-    alpha
-        The strength of the penalty. The intercept is not penalised.
-    l1_ratio
-        The share of the penalty that is L1: 1 is the lasso, and 0 is ridge regression.
-    fit_intercept
-        If false, the fit passes through the origin.
-    max_iter
-        The most working sets to solve. A fit that stops short warns.
-    tol
-        Where an exact solve costs too much, the fit stops once the duality gap is this share of the objective.
-    warm_start
-        Whether to start from `coef_`, if there is one.
-    positive
-        Whether no coefficient may be negative.
-    precompute, copy_X, random_state, selection
-        These change nothing. X is never modified, and a Gram matrix is computed from it where that pays.
+    {alpha.lasso, l1_ratio, fit_intercept, precompute}, default=False
+    {max_iter.lasso, copy_X, tol.lasso, warm_start, positive, random_state.unused, selection}
 
     Attributes
     ----------
-    coef_
-        Of shape (features,), or (targets, features) for several targets.
-    sparse_coef_
-        The same as a SciPy sparse matrix, with a row for each target.
-    intercept_
-        A number, or one for each column of y.
-    dual_gap_
-        A bound on how far the objective is above its minimum, for each target.
-    n_iter_
-        The working sets that were solved, for each target.
+    {coef_, sparse_coef_, intercept_, dual_gap_, n_iter_.lasso, n_features_in_, feature_names_in_}
 
     Examples
     --------
@@ -126,7 +107,16 @@ class ElasticNet(PenalisedModel):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
-        """Fit a vector y, or each column of a matrix on its own. The input is always checked."""
+        """Find the coefficients. Each column of a matrix y is fitted on its own.
+
+        Parameters
+        ----------
+        {X.sparse, y.targets, sample_weight, check_input}
+
+        Returns
+        -------
+        {self}
+        """
         options, l1_ratio = self._options(), read_l1_ratio(self.l1_ratio)
         alphas = np.array([as_real(self.alpha, "alpha", 0)])
         require_finite(alphas, "alpha")
@@ -157,11 +147,20 @@ class ElasticNet(PenalisedModel):
 
 
 @public
+@documented
 class Lasso(ElasticNet):
     """Least squares with an L1 penalty, which sets the coefficients of weak features to zero. X can be sparse.
 
-    It minimises half the mean squared error plus ``alpha * sum(abs(w))``. The parameters and attributes are those of
-    `ElasticNet`, with `l1_ratio=1`.
+    It minimises half the mean squared error plus ``alpha * sum(abs(w))``.
+
+    Parameters
+    ----------
+    {alpha.lasso, fit_intercept, precompute}, default=False
+    {copy_X, max_iter.lasso, tol.lasso, warm_start, positive, random_state.unused, selection}
+
+    Attributes
+    ----------
+    {coef_, sparse_coef_, intercept_, dual_gap_, n_iter_.lasso, n_features_in_, feature_names_in_}
 
     Examples
     --------

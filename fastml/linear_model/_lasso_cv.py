@@ -1,5 +1,7 @@
 """The lasso and the elastic net, with the penalty chosen by cross-validation."""
 
+from __future__ import annotations
+
 from numbers import Integral
 from typing import Any, Self
 
@@ -16,6 +18,7 @@ from fastml._core.runtime.progress import progress
 from fastml._core.runtime.threads import jobs
 from fastml._kernels.base.pool import side_by_side
 from fastml.linear_model._base import read_samples
+from fastml.linear_model._glossary import documented
 from fastml.linear_model._lasso import PenalisedModel
 from fastml.linear_model._path import enet_path, lasso_path
 from fastml.linear_model._penalised import PenalisedProblem, read_l1_ratio, warn_unless
@@ -25,6 +28,7 @@ _BLOCK_ENTRIES = 1 << 17  # predictions that are held at once
 _NANOSECONDS_PER_ENTRY = 0.1  # of X, for each fit: too little for small folds, which hold the GIL, to be shared out
 
 
+@documented
 class CrossValidated(PenalisedModel):
     """Fits a path to each fold, and then all the rows at the penalty whose mean squared error was least."""
 
@@ -36,7 +40,18 @@ class CrossValidated(PenalisedModel):
     n_jobs: int | None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
-        """Fit a vector y. The `params`, such as `groups`, go to the splitter."""
+        """Choose the penalty on the folds, and then fit all the rows with it.
+
+        Parameters
+        ----------
+        {X.sparse, y.target, sample_weight}
+        **params
+            Arguments for the splitter in `cv`, such as ``groups``.
+
+        Returns
+        -------
+        {self}
+        """
         options = self._options()
         ratios = [read_l1_ratio(ratio) for ratio in np.ravel(self.l1_ratio).tolist()]
         if not ratios:
@@ -112,36 +127,27 @@ def _mean_squared_errors(problem: PenalisedProblem, coefs: Array, X: Matrix, y: 
 
 
 @public
+@documented
 class ElasticNetCV(CrossValidated):
     """`ElasticNet`, with `alpha` and `l1_ratio` chosen by cross-validation.
 
     Parameters
     ----------
-    l1_ratio
-        The share of the penalty that is L1, or a list of shares to try.
-    eps
-        The last alpha over the first, which is the least that makes every coefficient zero.
-    alphas
-        The alphas to try, or their number.
-    cv
-        The number of consecutive folds, which is 5 if None; a splitter; or an iterable of (train, test) rows.
-    verbose
-        Whether to show a progress bar.
-    n_jobs
-        The number of threads.
-    fit_intercept, max_iter, tol, positive, precompute, copy_X, random_state, selection
-        As for `ElasticNet`.
+    l1_ratio : float or list of float, default=0.5
+        The share of the penalty that is L1, or the shares to try.
+    {eps, alphas, fit_intercept, precompute}, default="auto"
+    {max_iter.lasso, tol.lasso, cv, copy_X, verbose, n_jobs, positive, random_state.unused, selection}
 
     Attributes
     ----------
-    alpha_, l1_ratio_
-        The pair with the least error. Of equal ones, it is the first ratio and the greatest alpha.
-    alphas_
-        The alphas that were tried, in falling order. If each of several ratios has its own, a row for each.
-    mse_path_
-        The mean squared error on the test rows, of shape (ratios, alphas, folds) without the axes of length 1.
-    coef_, intercept_, dual_gap_, n_iter_
-        As for `ElasticNet`, fitted to all the rows.
+    {alpha_}
+    l1_ratio_ : float
+        The share of L1 that goes with it. Of equally good ones, it is the first.
+    alphas_ : ndarray of shape (n_alphas,) or (n_l1_ratios, n_alphas)
+        The alphas that were tried, in falling order; in a row for each ratio, if several each have their own.
+    mse_path_ : ndarray of shape (n_l1_ratios, n_alphas, n_folds)
+        The mean squared errors on the held-out rows, without any axis of length 1.
+    {coef_.one, intercept_.one, dual_gap_.one, n_iter_.one, n_features_in_, feature_names_in_}
 
     Examples
     --------
@@ -177,10 +183,23 @@ class ElasticNetCV(CrossValidated):
 
 
 @public
+@documented
 class LassoCV(CrossValidated):
     """`Lasso`, with `alpha` chosen by cross-validation.
 
-    The parameters and attributes are those of `ElasticNetCV`, without `l1_ratio` and `l1_ratio_`.
+    Parameters
+    ----------
+    {eps, alphas, fit_intercept, precompute}, default="auto"
+    {max_iter.lasso, tol.lasso, copy_X, cv, verbose, n_jobs, positive, random_state.unused, selection}
+
+    Attributes
+    ----------
+    {alpha_}
+    alphas_ : ndarray of shape (n_alphas,)
+        The alphas that were tried, in falling order.
+    mse_path_ : ndarray of shape (n_alphas, n_folds)
+        The mean squared errors on the held-out rows.
+    {coef_.one, intercept_.one, dual_gap_.one, n_iter_.one, n_features_in_, feature_names_in_}
 
     Examples
     --------

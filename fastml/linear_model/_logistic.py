@@ -1,11 +1,14 @@
 """Logistic regression for two or more classes."""
 
+from __future__ import annotations
+
 import math
 import warnings
 from typing import Any, Self
 
 import numpy as np
 
+from fastml._core.data.names import names_of_features
 from fastml._core.data.resolution import column_precisions
 from fastml._core.data.validation import Array, as_flag, as_integer, as_real, fitted_array, require_choice
 from fastml._core.estimator import ConvergenceWarning, public
@@ -13,6 +16,7 @@ from fastml._core.linalg.samples import float_type
 from fastml._core.linear_classifier import Labelled, LinearClassifier, linear_state
 from fastml._core.runtime.progress import Report, progress
 from fastml._core.runtime.threads import jobs
+from fastml.linear_model._glossary import documented
 from fastml.linear_model._logistic_problem import LogisticProblem, Settings, pose, solve
 from fastml.linear_model._logistic_span import over_span
 from fastml.linear_model._logistic_summary import (
@@ -30,6 +34,7 @@ UNFINISHED = "The logistic regression failed to converge in max_iter={} steps. R
 _FINEST = 1e-15  # the relative change of an objective that float64 can still show
 
 
+@documented
 class LogisticModel(LinearClassifier):
     """A linear classifier whose scores are the logarithms of the classes' odds."""
 
@@ -45,7 +50,16 @@ class LogisticModel(LinearClassifier):
     n_jobs: int | None
 
     def predict_proba(self, X: Any) -> Array:
-        """The probability of each class, in the order of `classes_`."""
+        """The probability of each class, in the order of `classes_`.
+
+        Parameters
+        ----------
+        {X.sparse}
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+        """
         scores = self._scores(X)
         with np.errstate(over="ignore", under="ignore"):
             if scores.shape[1] == 1:
@@ -58,7 +72,16 @@ class LogisticModel(LinearClassifier):
             return scores
 
     def predict_log_proba(self, X: Any) -> Array:
-        """The logarithms of `predict_proba`, which stay finite where a probability rounds to 0."""
+        """The logarithms of `predict_proba`, which stay finite where a probability rounds to 0.
+
+        Parameters
+        ----------
+        {X.sparse}
+
+        Returns
+        -------
+        log_probabilities : ndarray of shape (n_samples, n_classes)
+        """
         scores = self._scores(X)
         with np.errstate(under="ignore"):
             if scores.shape[1] == 1:
@@ -148,6 +171,7 @@ def _below_highest(scores: Array) -> Array:
 
 
 @public
+@documented
 class LogisticRegression(LogisticModel):
     """Logistic regression, for dense or sparse X on any scale. Three or more classes get a multinomial model.
 
@@ -156,44 +180,22 @@ class LogisticRegression(LogisticModel):
 
     Parameters
     ----------
-    penalty : {"auto", "l2", "l1", "elasticnet", None}
-        "l2" and "l1" stand for an `l1_ratio` of 0 and 1, and None for no penalty. The others leave it to `l1_ratio`.
-    alpha, C : float
-        The strength of the penalty, and its inverse. Set one of them. ``alpha=0`` or ``C=np.inf`` is no penalty.
-    l1_ratio : float
+    {penalty}
+    alpha : float, default=1.0
+        The strength of the penalty, or 0 for none. Set either this or `C`.
+    C : float, default=1.0
+        The inverse of `alpha`, so that ``np.inf`` is no penalty.
+    l1_ratio : float, default=0.0
         The share of the penalty that is L1, which sets coefficients to exactly 0.
-    tol : float
-        The fit stops when the objective is within about ``tol ** 2`` of its minimum, relatively.
-    fit_intercept : bool
-        If false, the scores are 0 at the origin.
-    class_weight : dict, "balanced" or None
-        A factor for the weights of each class's rows. "balanced" gives every class the same total.
-    solver : str
-        Any of scikit-learn's names. Only "liblinear" changes the result: it penalises the intercept too, and takes
-        only two classes.
-    intercept_scaling : float
-        With "liblinear", the intercept is penalised as the coefficient of a column that holds this value.
-    max_iter : int
-        The most Newton steps. A fit that needs more warns.
-    warm_start : bool
-        Whether to start from the coefficients of the last fit.
-    verbose : int
-        Whether to show a progress bar.
-    n_jobs : int or None
-        The number of threads.
-    dual, random_state
-        These change nothing.
+    {dual, tol.logistic, fit_intercept.logistic, intercept_scaling, class_weight, random_state.unused, solver.logistic}
+    {max_iter.logistic, verbose, warm_start, n_jobs}
 
     Attributes
     ----------
-    classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
-    coef_ : ndarray of shape (1, n_features) for two classes, or else (n_classes, n_features)
-    intercept_ : ndarray of shape (1,) or (n_classes,)
+    {classes_, coef_.logistic, intercept_.logistic}
     n_iter_ : ndarray of shape (1,)
         The number of Newton steps over all the rows.
-    solver_ : str
-        The `solver` that was asked for.
+    {solver_, n_features_in_, feature_names_in_}
 
     Examples
     --------
@@ -242,7 +244,16 @@ class LogisticRegression(LogisticModel):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the labels y. A row's weight counts as that many copies of it."""
+        """Find the coefficients. A sample's weight counts as that many copies of it.
+
+        Parameters
+        ----------
+        {X.sparse, y.labels, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         settings = self._settings(self._alpha(), self.l1_ratio)
         with jobs(self.n_jobs), progress(self.verbose, type(self).__name__, nested=False) as report:
             rows = Labelled.read(X, y, sample_weight).present().weighted(self.class_weight)
@@ -251,11 +262,21 @@ class LogisticRegression(LogisticModel):
             state = self._fit_rows(X, rows, settings, self._previous(len(rows.classes), d), report)
         return self._commit(X, d, **state)
 
-    def summary(self, label: Any = None) -> LogisticSummary:
-        """Standard errors, z statistics and p-values of a fit with no penalty.
+    def summary(self, label: Any = None, *, feature_names: Any = None) -> LogisticSummary:
+        """Standard errors, z statistics and p-values of a fit with no penalty (``alpha=0``).
 
-        They are of the log odds of the class `label`, by default the second, against the first of `classes_`.
-        Rows are taken to be independent, and weights to be counts.
+        The samples are taken to be independent, and their weights to be counts.
+
+        Parameters
+        ----------
+        label : object, default=None
+            The class whose log odds against the first of `classes_` are described. None is the second class.
+        {feature_names}
+
+        Returns
+        -------
+        summary : LogisticSummary
+            It prints as a table.
         """
         self._require_fitted()
         if (evidence := vars(self).get("_evidence_")) is None:
@@ -266,7 +287,7 @@ class LogisticRegression(LogisticModel):
         if label is not None and label not in labels[1:]:
             raise ValueError(f"label must be one of {labels[1:]}, as {labels[0]!r} is the reference; got {label!r}.")
         coef = fitted_array(self._dense_coef(), "coef_", len(labels) if len(labels) > 2 else 1, d)
-        names = list(vars(self).get("feature_names_in_", (f"x{j}" for j in range(d))))
+        names = names_of_features(self, feature_names, "x")
         chosen = 1 if label is None else labels.index(label)
         return summarise(evidence, labels, chosen, names, coef, np.full(len(coef), self.intercept_))
 

@@ -1,5 +1,7 @@
 """Logistic regression whose penalty is chosen by cross-validation."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any, NamedTuple, Self
@@ -17,6 +19,7 @@ from fastml._core.runtime.limits import require_memory
 from fastml._core.runtime.progress import progress
 from fastml._core.runtime.threads import jobs
 from fastml._kernels.base.pool import side_by_side
+from fastml.linear_model._glossary import documented
 from fastml.linear_model._logistic import UNFINISHED, LogisticModel, LogisticRegression
 from fastml.linear_model._logistic_problem import Settings, pose, solve
 
@@ -31,6 +34,7 @@ class _Fit(NamedTuple):
 
 
 @public
+@documented
 class LogisticRegressionCV(LogisticModel):
     """`LogisticRegression` with the penalty that scores best on held-out rows.
 
@@ -38,36 +42,42 @@ class LogisticRegressionCV(LogisticModel):
 
     Parameters
     ----------
-    alphas, Cs : int or sequence of float
-        The strengths to try, or their inverses. Set one of them. A count spaces them geometrically, from an alpha of
-        1e4 to one of 1e-4.
-    l1_ratios : sequence of float, or None
+    alphas : int or sequence of float, default=10
+        The strengths of the penalty to try, or how many to space geometrically from 1e4 down to 1e-4.
+    Cs : int or sequence of float, default=10
+        Their inverses. Set either this or `alphas`.
+    l1_ratios : sequence of float, default=None
         The shares of L1 to try with each strength. None is L2 alone.
-    cv : int, splitter, iterable of (train, test), or None
-        The folds. A count gives so many stratified, unshuffled folds, and None gives five.
-    scoring : str, callable or None
-        None and "accuracy" are the share of right labels, and "neg_log_loss" is the mean log-likelihood. Other names
-        are looked up in scikit-learn. A function takes (model, X, y). The `score` method uses it too.
-    refit : bool
+    {fit_intercept.logistic}
+    cv : int, splitter or iterable of (train, test), default=None
+        The folds. A number gives so many stratified, unshuffled folds, and None gives five.
+    {dual, penalty}
+    scoring : str or callable, default=None
+        What to maximise, which the `score` method also returns. None and "accuracy" are the share of right labels, and
+        "neg_log_loss" is the mean log-likelihood. Other names are looked up in scikit-learn. A function takes ``(model,
+        X, y)``.
+    {solver.logistic, tol.logistic, max_iter.logistic, class_weight, n_jobs, verbose}
+    refit : bool, default=True
         Whether to fit all the rows with the best penalty. If false, the folds' best models are averaged.
-    use_legacy_attributes : bool
-        Whether to lay the attributes out as scikit-learn did up to 1.9: `scores_` and `coefs_paths_` as dicts by
-        class, with the axis of `l1_ratios` after that of the strengths, and `C_` and `l1_ratio_` as arrays.
-    penalty, fit_intercept, tol, max_iter, class_weight, solver, intercept_scaling, verbose, n_jobs, dual, random_state
-        As for `LogisticRegression`.
+    {intercept_scaling, random_state.unused}
+    use_legacy_attributes : bool, default=False
+        Whether to lay the attributes out as scikit-learn did up to 1.9: `scores_` and `coefs_paths_` as dicts by class,
+        with the axis of `l1_ratios` after that of the strengths, and `C_` and `l1_ratio_` as arrays.
 
     Attributes
     ----------
-    classes_, coef_, intercept_, solver_
-        As for `LogisticRegression`.
+    {classes_, coef_.logistic, intercept_.logistic}
     alpha_, C_, l1_ratio_ : float
         The best penalty. Of several that tie, the first strength wins.
     alphas_, Cs_, l1_ratios_ : ndarray
         The values that were tried.
-    scores_, n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
-        Each fit's score and its number of steps.
+    scores_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
+        Each fit's score on its held-out rows.
+    n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
+        Each fit's number of Newton steps.
     coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas, len(coef_), n_features + fit_intercept)
         Each fit's coefficients, and then its intercept.
+    {solver_, n_features_in_, feature_names_in_}
 
     Examples
     --------
@@ -122,7 +132,19 @@ class LogisticRegressionCV(LogisticModel):
         self.use_legacy_attributes = use_legacy_attributes
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **split_arguments: Any) -> Self:
-        """Choose the penalty and fit. Weights count in the scores too. Other arguments (`groups`) go to `cv`."""
+        """Choose the penalty on the folds, and then fit with it.
+
+        Parameters
+        ----------
+        {X.sparse, y.labels, sample_weight}
+            The weights count in the scores too.
+        **split_arguments
+            Arguments for the splitter in `cv`, such as ``groups``.
+
+        Returns
+        -------
+        {self}
+        """
         alphas, Cs = self._strengths()
         ratios = [None] if self.l1_ratios is None else _as_grid(self.l1_ratios, "l1_ratios").tolist()
         grid = [[self._settings(alpha, ratio) for alpha in alphas.tolist()] for ratio in ratios]
@@ -167,7 +189,16 @@ class LogisticRegressionCV(LogisticModel):
         return self._commit(X, d, **(state | _legacy_layout(state, self.l1_ratios is not None) if legacy else state))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The model's `scoring` on these rows."""
+        """The model's `scoring` on these rows.
+
+        Parameters
+        ----------
+        {X.sparse, y.labels, sample_weight}
+
+        Returns
+        -------
+        score : float
+        """
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         return float(_scorer(self.scoring)(self, X, y, **weights))
 

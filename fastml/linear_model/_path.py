@@ -1,5 +1,7 @@
 """The coefficients of the lasso and the elastic net, as the penalty falls."""
 
+from __future__ import annotations
+
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +14,7 @@ from fastml._core.estimator import public
 from fastml._core.linalg.samples import float_type
 from fastml._core.runtime.progress import progress
 from fastml.linear_model._base import read_samples
+from fastml.linear_model._glossary import documented
 from fastml.linear_model._penalised import PenalisedProblem, read_l1_ratio, read_options, warn_unless
 
 _DEFAULT_ALPHAS = 100
@@ -19,6 +22,7 @@ _XY_TOLERANCE = 1e-3  # of its largest entry; the caller may have summed it in f
 
 
 @public
+@documented
 def enet_path(
     X: Any,
     y: Any,
@@ -44,40 +48,13 @@ def enet_path(
 
     Parameters
     ----------
-    X
-        Dense or sparse, with a row for each sample.
-    y
-        A vector, or a matrix with a column for each target. Several targets use the same features: the L1 term is
-        then the sum, over the features, of the length of each one's coefficients.
-    l1_ratio
-        The share of the penalty that is L1.
-    eps
-        The last alpha over the first, which is the least that makes every coefficient zero.
-    alphas, n_alphas
-        The alphas, or their number. If `alphas` is None, there are `n_alphas`.
-    coef_init
-        Coefficients to start from.
-    verbose
-        Whether to show a progress bar.
-    return_n_iter
-        Whether to return the iterations at each alpha too.
-    positive
-        Whether no coefficient may be negative. y must then be a vector.
-    tol, max_iter
-        As for `ElasticNet`, at each alpha.
-    precompute, Xy, copy_X, check_input, random_state, selection
-        These change nothing. If `Xy` is given, it must be X'y.
+    {X.sparse, y.path, l1_ratio, eps, n_alphas, alphas.path, precompute}, default="auto"
+    {Xy, copy_X, coef_init, verbose, return_n_iter, positive.path, check_input, tol.lasso, max_iter.lasso}
+    {random_state.unused, selection}
 
     Returns
     -------
-    alphas
-        In falling order.
-    coefs
-        Of shape (features, alphas), or (targets, features, alphas) if y is a matrix.
-    dual_gaps
-        For each alpha, a bound on how far the objective is above its minimum.
-    n_iters
-        A list, if `return_n_iter` is true.
+    {alphas.result, coefs, dual_gaps, n_iters}
 
     Examples
     --------
@@ -115,6 +92,7 @@ def enet_path(
 
 
 @public
+@documented
 def lasso_path(
     X: Any,
     y: Any,
@@ -133,7 +111,16 @@ def lasso_path(
 ) -> tuple[Any, ...]:
     """The coefficients of `Lasso` at each of several alphas. There is no intercept, so centre X and y first.
 
-    The parameters and results are those of `enet_path`, with `l1_ratio=1`.
+    Parameters
+    ----------
+    {X.sparse, y.path, eps, n_alphas, alphas.path, precompute}, default="auto"
+    {Xy, copy_X, coef_init, verbose, return_n_iter, positive.path}
+    **params
+        Further arguments of `enet_path`, such as `tol` and `max_iter`.
+
+    Returns
+    -------
+    {alphas.result, coefs, dual_gaps, n_iters}
 
     Examples
     --------

@@ -1,10 +1,13 @@
 """Ordinary least squares and ridge regression."""
 
+from __future__ import annotations
+
 import math
 from typing import Any, ClassVar, Self, assert_never
 
 import numpy as np
 
+from fastml._core.data.names import names_of_features
 from fastml._core.data.sparse import Csr, as_any_matrix, dense
 from fastml._core.data.targets import as_targets
 from fastml._core.data.validation import (
@@ -26,6 +29,7 @@ from fastml._core.runtime.threads import jobs
 from fastml._core.storage import Upgrades
 from fastml.linear_model._base import LinearModel, anchor_of, intercepts_of, read_samples
 from fastml.linear_model._direct import Fit, solve_tall, solve_wide
+from fastml.linear_model._glossary import documented
 from fastml.linear_model._iterative import solve_iteratively
 from fastml.linear_model._nonnegative import solve_nonnegative
 from fastml.linear_model._plan import LeastSquaresPlan, plan_least_squares
@@ -119,23 +123,37 @@ def _without_rows(state: dict[str, Any]) -> dict[str, Any]:
 
 
 @public
+@documented
 class LinearRegression(LeastSquares):
     """Ordinary least squares, for dense or sparse X. Of several equally good fits, the one with the shortest `coef_`.
 
     Parameters
     ----------
-    fit_intercept
-        If false, the fit passes through the origin.
-    tol
-        Used only for sparse X of over 1,000 columns, which is iterated until the relative gradient is `tol` / 10,000.
-    n_jobs
-        The number of threads.
-    copy_X
-        It changes nothing, as X is never modified.
-    positive
-        If true, no coefficient is negative. The intercept is free. Of equally good fits, any one may be given.
-    verbose
-        Whether to show a progress bar.
+    {fit_intercept, copy_X}
+    tol : float, default=1e-6
+        It matters only for sparse X of over 1,000 columns, which is iterated until the relative gradient is ``tol /
+        10_000``. It never cuts small singular values.
+    {n_jobs, positive}
+        Of equally good fits, any one may then be given.
+    {verbose}
+
+    Attributes
+    ----------
+    {coef_, intercept_}
+    rank_ : int or None
+        The number of independent features, or None after an iterated fit.
+    singular_ : ndarray of shape (min(n_samples, n_features),)
+        The singular values of the centred X. It is absent after an iterated or `positive` fit.
+    {n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> from fastml.linear_model import LinearRegression
+    >>> model = LinearRegression().fit([[0, 1], [1, 0], [2, 2], [3, 1]], [8, 7, 15, 14])
+    >>> model.coef_.round(6).tolist(), round(float(model.intercept_), 6)
+    ([2.0, 3.0], 5.0)
+    >>> model.predict([[10, 10]]).round(6).tolist()
+    [55.0]
     """
 
     rank_: int | None
@@ -162,7 +180,16 @@ class LinearRegression(LeastSquares):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit a vector y, or each column of a matrix."""
+        """Find the coefficients, for a vector y or for each column of a matrix.
+
+        Parameters
+        ----------
+        {X.sparse, y.targets, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         with jobs(self.n_jobs):
             samples, dtype, vector = self._samples(X, y, sample_weight)
             return self._commit(X, samples.X.shape[1], **self._state(samples, dtype, vector))
@@ -187,10 +214,22 @@ class LinearRegression(LeastSquares):
         count = vars(self)["_n_singular_"]
         return np.append(_singular_values(root), np.zeros(count))[:count].astype(self.coef_.dtype)
 
-    def summary(self, target: int = 0) -> Summary:
-        """Standard errors, t statistics, p-values and R², for one column of y.
+    def summary(self, target: int = 0, *, feature_names: Any = None) -> Summary:
+        """Standard errors, t statistics, p-values and R².
 
-        Errors are taken to be independent and normal, with variances inversely proportional to the weights.
+        The errors are taken to be independent and normal, with variances inversely proportional to the weights. It
+        needs at least as many samples as features, and a fit that was neither iterated nor `positive`.
+
+        Parameters
+        ----------
+        target : int, default=0
+            The column of y to describe.
+        {feature_names}
+
+        Returns
+        -------
+        summary : Summary
+            It prints as a table.
         """
         self._require_fitted()
         if "_evidence_" not in vars(self):
@@ -208,28 +247,43 @@ class LinearRegression(LeastSquares):
         if as_integer(target, "target", 0) >= count:
             raise ValueError(f"target must be below {count}, the number of columns of y; got {target}.")
         coef = fitted_array(np.atleast_2d(self.coef_), "coef_", count, d)[target]
-        names = list(vars(self).get("feature_names_in_", (f"x{j}" for j in range(d))))
+        names = names_of_features(self, feature_names, "x")
         return summarise(self._evidence_, self.rank_, target, names, coef, np.full(count, self.intercept_)[target])
 
 
 @public
+@documented
 class Ridge(LeastSquares):
     """Least squares plus `alpha` times the squared length of `coef_`, for dense or sparse X.
 
     Parameters
     ----------
-    alpha
-        The penalty, or one for each target. The intercept is not penalised.
-    fit_intercept
-        If false, the fit passes through the origin.
-    max_iter, tol
-        Used only for sparse X of over 1,000 columns, which is iterated until the relative gradient is `tol` / 10,000.
-    copy_X, solver, random_state
-        These change nothing.
-    positive
-        If true, no coefficient is negative. The intercept is free.
-    verbose
-        Whether to show a progress bar.
+    alpha : float or array-like of shape (n_targets,), default=1.0
+        The strength of the penalty on the sum of the squared errors, or one for each target.
+    {fit_intercept, copy_X}
+    max_iter : int, default=None
+        The most steps for sparse X of over 1,000 columns, which is iterated. None sets a limit from its size.
+    tol : float, default=1e-4
+        That iteration goes on until the relative gradient is ``tol / 10_000``. Other fits are direct.
+    solver : str, default="auto"
+        Any of scikit-learn's names, as a hint. The method is picked from the data.
+    {positive, random_state.unused, verbose}
+
+    Attributes
+    ----------
+    {coef_, intercept_}
+    n_iter_ : ndarray of shape (n_targets,)
+        The number of steps for each target, which is 1 for a direct fit.
+    solver_ : {"cholesky", "sparse_cg"}
+        Whether the fit was direct or iterated.
+    {n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> from fastml.linear_model import Ridge
+    >>> X, y = [[-1], [0], [1]], [2, 5, 8]
+    >>> [Ridge(alpha).fit(X, y).coef_.round(6).tolist() for alpha in (0, 1, 4)]
+    [[3.0], [2.0], [1.0]]
     """
 
     def __init__(
@@ -256,7 +310,16 @@ class Ridge(LeastSquares):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit a vector y, or each column of a matrix."""
+        """Find the coefficients, for a vector y or for each column of a matrix.
+
+        Parameters
+        ----------
+        {X.sparse, y.targets, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         require_choice(self.solver, "solver", _SOLVERS)
         max_iter = None if self.max_iter is None else as_integer(self.max_iter, "max_iter", 1)
         samples, dtype, vector = self._samples(X, y, sample_weight)

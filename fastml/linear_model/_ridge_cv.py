@@ -1,5 +1,7 @@
 """Ridge regression with its penalty chosen by cross-validation."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -16,6 +18,7 @@ from fastml._core.linalg.scatter import measure_regression
 from fastml._core.runtime.progress import progress
 from fastml.linear_model._base import LinearModel, read_samples
 from fastml.linear_model._direct import solve_tall
+from fastml.linear_model._glossary import documented
 from fastml.linear_model._leave_one_out import leave_one_out
 from fastml.linear_model._plan import LeastSquaresPlan, plan_least_squares
 from fastml.linear_model._regression import Ridge, in_user_units, model_state
@@ -24,39 +27,37 @@ Scorer = Callable[..., float]
 
 
 @public
+@documented
 class RidgeCV(LinearModel):
     """`Ridge`, with the one of `alphas` that best predicts rows that it was not fitted to.
 
     Parameters
     ----------
-    alphas
+    alphas : array-like of shape (n_alphas,), default=(0.1, 1.0, 10.0)
         The penalties to try. They must be positive, but with `cv` they may be 0. Of equally good ones, the first wins.
-    fit_intercept
-        If false, the fit passes through the origin.
-    scoring
-        The name of a scikit-learn scorer, or a function of (model, X, y), for which more is better. The default is
-        minus the mean squared error when single rows are left out, and R² with `cv`.
-    cv
-        None leaves out each row in turn, exactly, for the cost of a few fits. Otherwise a number of folds, a splitter,
-        or an iterable of (train, test) rows.
-    gcv_mode
-        It changes nothing.
-    store_cv_results
-        Whether to keep `cv_results_`. It needs `cv=None`.
-    alpha_per_target
-        Whether each column of y has its own penalty. It needs `cv=None`.
-    verbose
-        Whether to show a progress bar.
+    {fit_intercept}
+    scoring : str or callable, default=None
+        What to maximise: the name of a scikit-learn scorer, or a function of ``(model, X, y)``. None is minus the mean
+        squared error when single rows are left out, and R² with `cv`.
+    cv : int, splitter or iterable of (train, test), default=None
+        The folds, or their number. None leaves out each row in turn, exactly, for the cost of a few fits.
+    gcv_mode : {"auto", "svd", "eigen"}, default=None
+        Only a hint. The method is picked from the data.
+    store_cv_results : bool, default=False
+        Whether to keep `cv_results_`. It needs ``cv=None``.
+    alpha_per_target : bool, default=False
+        Whether each column of y has its own penalty. It needs ``cv=None``.
+    {verbose}
 
     Attributes
     ----------
-    alpha_, best_score_
+    alpha_, best_score_ : float or ndarray of shape (n_targets,)
         The chosen penalty and its score, or with `alpha_per_target` one of each for every target.
-    coef_, intercept_
-        Those of `Ridge(alpha_)` on all the rows.
-    cv_results_
-        Of shape (n_samples, n_alphas), or (n_samples, n_targets, n_alphas) if y is a matrix. Each row's squared error
-        when it is left out, times its weight; or with `scoring`, its prediction.
+    {coef_, intercept_}
+    cv_results_ : ndarray of shape (n_samples, n_alphas) or (n_samples, n_targets, n_alphas)
+        With `store_cv_results`, each row's squared error when it is left out, times its weight. With `scoring` too, it
+        is the row's prediction instead.
+    {n_features_in_, feature_names_in_}
 
     Examples
     --------
@@ -96,7 +97,16 @@ class RidgeCV(LinearModel):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Choose the penalty, and fit a vector y or each column of a matrix."""
+        """Choose the penalty, and then fit all the rows with it.
+
+        Parameters
+        ----------
+        {X.sparse, y.targets, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         alphas, scorer = self._checked_alphas(), _as_scorer(self.scoring)
         if self.gcv_mode is not None:
             require_choice(self.gcv_mode, "gcv_mode", ("auto", "svd", "eigen"))
@@ -132,7 +142,7 @@ class RidgeCV(LinearModel):
         return alphas
 
     def _leave_one_out(
-        self, data: "_Data", samples: Samples, alphas: Array, scorer: Scorer | None
+        self, data: _Data, samples: Samples, alphas: Array, scorer: Scorer | None
     ) -> tuple[Array, Array | None]:
         """Each penalty's score, in a row for each target if they choose apart; and `cv_results_` if it is wanted."""
         n, d = samples.X.shape
