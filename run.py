@@ -3,6 +3,7 @@
 python3 run.py example [mnist.npz]   cluster digits and cities, and pack a knapsack
 python3 run.py test [pytest options]
 python3 run.py bench [topic]
+python3 run.py docs                  build the site, in build/site
 """
 
 import hashlib
@@ -22,6 +23,7 @@ COMMANDS = {
     "example": ("examples", [str(ROOT / "examples" / "tour.py")]),
     "test": ("test", ["-m", "pytest"]),
     "bench": ("bench", ["-m", "bench"]),
+    "docs": ("docs", [str(ROOT / "docs" / "make_site.py")]),
 }
 
 
