@@ -1,4 +1,21 @@
-"""The classic machine-learning toolbox, vectorised, threaded and exact."""
+"""The classic machine-learning toolbox, vectorised, threaded and exact.
+
+Each topic is a module, which loads when it is first used.
+
+- With scikit-learn's names: `cluster`, `decomposition`, `ensemble`, `linear_model`, `manifold`, `metrics`, `mixture`,
+  `neighbors`, `neural_network`, `preprocessing`, `svm` and `tree`.
+- With SciPy's names: `distance` and `hierarchy`.
+- With names of their own: `knapsack`, `subsets`, `recommend`, `plot`, and `distributed` for Dask arrays.
+- `backend` speeds up a SciPy or scikit-learn program without changing it, as does ``python -m fastml script.py``.
+
+`threads` sets the number of threads, and `show_config` says what is in use.
+
+Examples
+--------
+>>> from fastml.neighbors import KNeighborsClassifier
+>>> KNeighborsClassifier(1).fit([[0], [10]], ["low", "high"]).predict([[8]]).tolist()
+['high']
+"""
 
 from importlib import import_module
 from importlib.util import find_spec
@@ -61,4 +78,5 @@ def load_ipython_extension(ipython: Any) -> None:
 
 
 def unload_ipython_extension(ipython: Any) -> None:
+    """`%unload_ext fastml` turns it off."""
     import_module("fastml.backend").disable()

@@ -1,5 +1,7 @@
 """Power sets, as tuples or as bitmasks. Bit i of a mask stands for item i; the order is that of the masks."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Iterator
 from itertools import chain, compress, repeat
@@ -9,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fastml._core import docstrings
 from fastml._core.arithmetic.exact import INT64_MAX, narrowed, read_capacity, read_weights, total
 from fastml._core.data.validation import Array, as_array, as_integer, as_vector, first_place, plain_array
 from fastml._core.runtime.limits import require_memory
@@ -33,9 +36,40 @@ T = TypeVar("T")
 _CHUNK_SIZE = 65536
 _TABLE_ITEMS = 8  # whose subsets `power_set` lists once, and joins to each subset of the rest
 
+documented = docstrings.documented.extended("""
+n : int
+    The number of items, up to 64.
+masks : int or array-like of int
+    The masks, in each of which bit i stands for item i.
+weights : array-like of shape (n,)
+    The weight of each item, 0 or more. Short decimals such as 0.1 are exact, as in `fastml.knapsack.solve`.
+capacity : number
+    The most weight allowed.
+chunk_size : int, default=65536
+    The most masks in a chunk.
+chunk : ndarray of uint64
+    The next masks, ascending. Bit i of each stands for item i.
+""")
+
 
 def power_set(items: Iterable[T]) -> Iterator[tuple[T, ...]]:
-    """Every subset of `items`, lazily, as tuples in bitmask order: (), (a,), (b,), (a, b), (c,), ..."""
+    """Every subset of some items, lazily and in the order of their masks.
+
+    Parameters
+    ----------
+    items : iterable
+        The items, of which there may be any number.
+
+    Yields
+    ------
+    subset : tuple
+
+    Examples
+    --------
+    >>> from fastml import subsets
+    >>> ["".join(subset) for subset in subsets.power_set("abc")]
+    ['', 'a', 'b', 'ab', 'c', 'ac', 'bc', 'abc']
+    """
     items = tuple(items)
     table: list[tuple[T, ...]] = [()]
     for item in items[:_TABLE_ITEMS]:
@@ -51,7 +85,25 @@ def _members(items: tuple[T, ...], mask: int) -> tuple[T, ...]:
 
 
 def of_size(items: Iterable[T], size: int) -> Iterator[tuple[T, ...]]:
-    """The subsets of `size` items, lazily, as tuples in bitmask order."""
+    """The subsets of one size, lazily and in the order of their masks.
+
+    Parameters
+    ----------
+    items : iterable
+        The items, of which there may be any number.
+    size : int
+        The number of items in each subset.
+
+    Yields
+    ------
+    subset : tuple
+
+    Examples
+    --------
+    >>> from fastml import subsets
+    >>> ["".join(subset) for subset in subsets.of_size("abcd", 2)]
+    ['ab', 'ac', 'bc', 'ad', 'bd', 'cd']
+    """
     return _of_size(tuple(items), as_integer(size, "size", 0))
 
 
@@ -76,7 +128,24 @@ def _of_size(items: tuple[T, ...], size: int) -> Iterator[tuple[T, ...]]:
 
 
 def subset_sums(values: Any) -> Array:
-    """All 2^n sums: entry m is the sum over the set bits of m. Integers give int64, floats float64."""
+    """The sum of every subset of some numbers.
+
+    Parameters
+    ----------
+    values : array-like of shape (n,)
+        The numbers. Integers whose sums could overflow int64 are refused.
+
+    Returns
+    -------
+    sums : ndarray of shape (2**n,)
+        Entry m is the sum over the set bits of m. Integers give int64, and floats give float64.
+
+    Examples
+    --------
+    >>> from fastml import subsets
+    >>> subsets.subset_sums([1, 10, 100]).tolist()
+    [0, 1, 10, 11, 100, 101, 110, 111]
+    """
     given = plain_array(values, "values")
     values = as_vector(given, "values")
     n = len(values)
@@ -91,8 +160,29 @@ def subset_sums(values: Any) -> Array:
     return sums
 
 
+@documented
 def masks(n: int, start: int = 0, stop: int | None = None, *, chunk_size: int = _CHUNK_SIZE) -> Iterator[Array]:
-    """The masks of `n` items from `start` up to `stop` (by default 2^n), in uint64 arrays of `chunk_size`."""
+    """A range of masks, a chunk at a time.
+
+    Parameters
+    ----------
+    {n}
+    start : int, default=0
+        The first mask.
+    stop : int, default=None
+        The mask after the last. None is ``2**n``.
+    {chunk_size}
+
+    Yields
+    ------
+    {chunk}
+
+    Examples
+    --------
+    >>> from fastml import subsets
+    >>> [chunk.tolist() for chunk in subsets.masks(3, chunk_size=5)]
+    [[0, 1, 2, 3, 4], [5, 6, 7]]
+    """
     end = 1 << _as_width(n)
     start = as_integer(start, "start", 0)
     stop = end if stop is None else as_integer(stop, "stop", 0)
@@ -102,8 +192,27 @@ def masks(n: int, start: int = 0, stop: int | None = None, *, chunk_size: int = 
     return (np.arange(min(step, stop - first), dtype=np.uint64) + first for first in range(start, stop, step))
 
 
+@documented
 def masks_of_size(n: int, size: int, *, chunk_size: int = _CHUNK_SIZE) -> Iterator[Array]:
-    """The masks with `size` of `n` bits set, ascending, in uint64 arrays of `chunk_size`."""
+    """The masks of the subsets of one size, a chunk at a time.
+
+    Parameters
+    ----------
+    {n}
+    size : int
+        The number of items in each subset.
+    {chunk_size}
+
+    Yields
+    ------
+    {chunk}
+
+    Examples
+    --------
+    >>> from fastml import subsets
+    >>> [chunk.tolist() for chunk in subsets.masks_of_size(4, 2)]
+    [[3, 5, 6, 9, 10, 12]]
+    """
     n = _as_width(n)
     size = as_integer(size, "size", 0)
     count = math.comb(n, size)
@@ -119,10 +228,25 @@ def masks_of_size(n: int, size: int, *, chunk_size: int = _CHUNK_SIZE) -> Iterat
     return chunks()
 
 
+@documented
 def fitting_masks(weights: Any, capacity: Any, *, chunk_size: int = _CHUNK_SIZE) -> Iterator[Array]:
-    """The masks of the subsets whose weight is at most `capacity`, ascending, in uint64 arrays.
+    """The masks of the subsets whose weight is at most a capacity, a chunk at a time.
 
-    The time goes with the number listed, not with 2^n. Numbers are read as by `fastml.knapsack.solve`.
+    The time goes with the number listed, and not with ``2**n``. There may be up to 64 items.
+
+    Parameters
+    ----------
+    {weights, capacity, chunk_size}
+
+    Yields
+    ------
+    {chunk}
+
+    Examples
+    --------
+    >>> from fastml import subsets
+    >>> [subsets.to_strings(chunk, 3).tolist() for chunk in subsets.fitting_masks([0.1, 0.2, 0.25], 0.3)]
+    [['000', '100', '010', '110', '001']]
     """
     integers, room = _read_load(weights, capacity)
     step = _as_chunk_size(chunk_size, 1 << _as_width(len(integers), "The number of weights"))
@@ -148,11 +272,26 @@ def fitting_masks(weights: Any, capacity: Any, *, chunk_size: int = _CHUNK_SIZE)
     return chunks()
 
 
+@documented
 def count_fitting(weights: Any, capacity: Any, *, verbose: bool = False) -> int:
-    """How many subsets, the empty one included, weigh at most `capacity`.
+    """How many subsets, the empty one included, weigh at most a capacity.
 
-    It pairs the distinct sums of two halves of the items, so its cost goes with the least of 2^(n/2) and the
-    capacity. Numbers are read as by `fastml.knapsack.solve`.
+    It pairs the distinct sums of two halves of the items, so its cost goes with the lesser of ``2**(n / 2)`` and the
+    capacity.
+
+    Parameters
+    ----------
+    {weights, capacity, verbose}
+
+    Returns
+    -------
+    count : int
+
+    Examples
+    --------
+    >>> from fastml import subsets
+    >>> subsets.count_fitting([1] * 100, 2)
+    5051
     """
     integers, room = _read_load(weights, capacity)
     usable = sorted(weight for weight in integers.tolist() if weight <= room)
@@ -190,13 +329,47 @@ def _most_sums(ascending: list[int], room: int) -> int:
     return min(subsets, room + 1, math.prod((repeats + 1).tolist()))
 
 
+@documented
 def to_rows(masks: Any, n: int) -> Array:
-    """Each mask as `n` booleans, item 0 first, along a new last axis."""
+    """Unpack masks into booleans, item 0 first.
+
+    Parameters
+    ----------
+    {masks, n}
+
+    Returns
+    -------
+    rows : ndarray of bool
+        It has the shape of `masks`, with one more axis of length `n`.
+
+    Examples
+    --------
+    >>> from fastml import subsets
+    >>> subsets.to_rows([1, 6], 3).tolist()
+    [[True, False, False], [False, True, True]]
+    """
     return _unpack(masks, n, 1).view(bool)
 
 
+@documented
 def to_strings(masks: Any, n: int) -> Array:
-    """Each mask as a string of `n` zeros and ones, item 0 first: mask 1 of 4 items is "1000"."""
+    """Write masks as strings of zeros and ones, item 0 first.
+
+    Parameters
+    ----------
+    {masks, n}
+
+    Returns
+    -------
+    strings : ndarray of str
+        It has the shape of `masks`.
+
+    Examples
+    --------
+    >>> from fastml import subsets
+    >>> subsets.to_strings([1, 6], 4).tolist()
+    ['1000', '0110']
+    """
     digits = _unpack(masks, n, 5)
     if not n:
         return np.full(digits.shape[:-1], "")

@@ -90,6 +90,8 @@ sample_weight : array-like of shape (n_samples,), default=None
     How much each sample counts. No weight may be negative, and a sample of weight 0 is as if absent.
 class_weight : dict or "balanced", default=None
     A factor on the weights of each class's samples. "balanced" gives every class the same total weight.
+class_weight.by_rows : dict or "balanced", default=None
+    A factor on the weights of each class's samples. "balanced" is inverse to the number of rows in each class.
 input_features : array-like of str, default=None
     The names of the input's features. If given, they must agree with those seen in `fit`.
 metric : str or callable

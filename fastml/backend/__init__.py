@@ -1,5 +1,7 @@
 """Speed up an unchanged SciPy or scikit-learn program. Any call that fastml does not take goes to the original."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,11 +19,24 @@ __all__ = ["BackendWarning", "disable", "enable", "enabled", "from_sklearn", "is
 
 
 def enable(*, profile: bool = False) -> None:
-    """Put fastml behind the names that it implements, in the modules imported so far and in those imported later.
+    """Put fastml behind the SciPy and scikit-learn names that it implements.
 
-    Functions and classes are changed in place, so it does not matter when they were imported. Worker processes
-    that start afterwards have the backend on too. With `profile`, the report also times the scikit-learn estimators
-    that fastml does not cover.
+    Functions and classes are changed in place, so it does not matter when they were imported. Worker processes that
+    start afterwards have the backend on too.
+
+    Parameters
+    ----------
+    profile : bool, default=False
+        Whether the `report` should also time the scikit-learn estimators that fastml does not cover.
+
+    Examples
+    --------
+    >>> from scipy.spatial.distance import pdist
+    >>> from fastml import backend
+    >>> backend.enable()
+    >>> pdist([[0, 0], [3, 4]])
+    array([5.])
+    >>> backend.disable()
     """
     if not patches.active:
         patches.active = True
@@ -32,19 +47,59 @@ def enable(*, profile: bool = False) -> None:
 
 
 def disable() -> None:
-    """Put the originals back. Models fitted meanwhile go on working."""
+    """Put the originals back. Models fitted meanwhile go on working.
+
+    Examples
+    --------
+    >>> from fastml import backend
+    >>> backend.enable()
+    >>> backend.disable()
+    >>> backend.is_enabled()
+    False
+    """
     watcher.stop()
     patches.undo()
 
 
 def is_enabled() -> bool:
-    """Whether the backend is on."""
+    """Whether the backend is on.
+
+    Returns
+    -------
+    on : bool
+
+    Examples
+    --------
+    >>> from fastml import backend
+    >>> with backend.enabled():
+    ...     backend.is_enabled()
+    True
+    """
     return patches.active
 
 
 @contextmanager
 def enabled(*, profile: bool = False) -> Iterator[None]:
-    """Turn the backend on inside a `with` block, and leave it as it was found."""
+    """Turn the backend on inside a `with` block, and leave it as it was found.
+
+    Parameters
+    ----------
+    profile : bool, default=False
+        Whether the `report` should also time the scikit-learn estimators that fastml does not cover.
+
+    Returns
+    -------
+    context manager
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import Ridge
+    >>> from fastml import backend
+    >>> with backend.enabled():
+    ...     model = Ridge().fit([[-1], [0], [1]], [2, 5, 8])
+    >>> model.coef_.round(6).tolist()
+    [2.0]
+    """
     was_on = is_enabled()
     enable(profile=profile)
     try:
@@ -55,5 +110,25 @@ def enabled(*, profile: bool = False) -> Iterator[None]:
 
 
 def report(*, reset: bool = False) -> str:
-    """A table of the calls and seconds so far, workers included: in fastml, and in the originals and why."""
+    """Say which calls fastml has taken so far, and which went to the originals and why. Workers are included.
+
+    Parameters
+    ----------
+    reset : bool, default=False
+        Whether to start counting afresh afterwards.
+
+    Returns
+    -------
+    table : str
+        The calls and seconds for each name.
+
+    Examples
+    --------
+    >>> from sklearn.cluster import KMeans
+    >>> from fastml import backend
+    >>> with backend.enabled():
+    ...     model = KMeans(2).fit([[0], [1], [8], [9]])
+    >>> "KMeans.fit" in backend.report(reset=True)
+    True
+    """
     return table(ledger.read(crew.folder, reset))

@@ -1,6 +1,6 @@
 """Forests and gradient boosting, with the names and signatures of `sklearn.ensemble`."""
 
-from fastml.ensemble._boosting import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from fastml.ensemble._boosting_models import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from fastml.ensemble._forest_models import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,

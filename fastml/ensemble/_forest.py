@@ -1,5 +1,7 @@
 """Forests: many exact trees on one ranked table, averaged."""
 
+from __future__ import annotations
+
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +22,7 @@ from fastml._core.trees.model import ClassificationTrees, RegressionTrees, TreeM
 from fastml._core.trees.structure import Tree
 from fastml._core.trees.walker import Walkable, Walker, as_samples
 from fastml._kernels.tree.bootstrap import Bootstrap
+from fastml.ensemble._glossary import documented
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 Scorer = Callable[[Array, Array], float]
@@ -54,6 +57,7 @@ def _draws(trees: list[Any]) -> Iterator[Array]:
         yield np.ones(tree._sampling[0]) if sampler is None else sampler.counts(tree.random_state)
 
 
+@documented
 class Forest(TreeModel):
     _derived = ("_walker",)
     _splitter: ClassVar[str] = "best"
@@ -64,7 +68,16 @@ class Forest(TreeModel):
     _walker: Walker
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Grow the trees. X may be sparse or hold NaN, and y may have several columns."""
+        """Grow the trees.
+
+        Parameters
+        ----------
+        {X, y.any, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         n_trees = as_integer(self.n_estimators, "n_estimators", 1)
         require_memory(n_trees * _LEAST_TREE_BYTES, f"n_estimators={n_trees:,}", "Use fewer.")
         with jobs(self.n_jobs):
@@ -190,13 +203,34 @@ class Forest(TreeModel):
         return sums.reshape(samples.n, *shape)
 
     def apply(self, X: ArrayLike) -> Array:
-        """The number of the leaf that each row reaches in each tree, with a column for each tree."""
+        """The number of the leaf that each sample reaches in each tree.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        leaves : ndarray of shape (n_samples, n_estimators)
+        """
         matrix = self._matrix(X)
         with jobs(self.n_jobs):
             return self._current_walker().apply(matrix)
 
     def decision_path(self, X: ArrayLike) -> tuple[Any, Array]:
-        """A SciPy CSR matrix of rows by all the trees' nodes, with 1 at those passed; and where each tree's begin."""
+        """The nodes that each sample passes through, in all the trees.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        indicator : sparse matrix of shape (n_samples, n_nodes)
+            A SciPy CSR matrix, with 1 at those nodes.
+        n_nodes_ptr : ndarray of shape (n_estimators + 1,)
+            The column at which each tree's nodes begin, and then the number of columns.
+        """
         from scipy.sparse import hstack
 
         samples = as_samples(self._matrix(X))

@@ -1,61 +1,37 @@
 """The four forests' signatures and descriptions."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from fastml._core.estimator import public
 from fastml._core.trees.model import ClassWeight
 from fastml.ensemble._forest import ForestClassifier, ForestRegressor, Scorer
+from fastml.ensemble._glossary import documented
 
 
 @public
+@documented
 class RandomForestRegressor(ForestRegressor):
     """The average of exact trees, each grown on a bootstrap sample (Breiman, 2001, "Random forests").
 
     Parameters
     ----------
-    n_estimators : int
-        The number of trees.
-    criterion : {"squared_error", "absolute_error", "poisson"}
-        The impurity that splits reduce.
-    max_depth, max_leaf_nodes, min_samples_split, min_samples_leaf, min_weight_fraction_leaf
-        Limits on each tree, as in `fastml.tree.DecisionTreeRegressor`. A row that is drawn twice counts as one row of
-        weight 2.
-    max_features : int, float, "sqrt", "log2" or None
-        How many features each split draws: a count, a fraction, or None for all.
-    min_impurity_decrease, ccp_alpha, monotonic_cst
-        As in `fastml.tree.DecisionTreeRegressor`.
-    bootstrap : bool
-        Whether each tree draws its rows, with replacement and in proportion to their weights, or takes them all.
-    max_samples : int, float or None
-        How many rows a tree draws: a count, a multiple of their total weight, or None for as many as there are.
-    oob_score : bool or callable
-        Whether to score each row by the trees that did not draw it. A function of the true and the predicted y
-        replaces R².
-    warm_start : bool
-        Whether `fit` keeps the trees that it has, and adds more up to `n_estimators`.
-    categorical_features : "from_dtype", list or None
-        The columns to split by subsets of their values: positions, names or flags; or by default a frame's categorical
-        and text columns.
-    random_state : int, generator or None
-        Seeds the draws. The result does not depend on the number of threads.
-    n_jobs, verbose
-        The number of threads, by default all; and whether to show a progress bar.
+    {n_estimators, criterion.regression, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf}
+    {max_features}, default=1.0
+    {max_leaf_nodes}, default=None
+    {min_impurity_decrease, bootstrap}, default=True
+    {oob_score, n_jobs, random_state, verbose, warm_start.forest, ccp_alpha, max_samples, monotonic_cst}
+    {categorical_features}, default="from_dtype"
 
     Attributes
     ----------
-    estimators_ : list of DecisionTreeRegressor
-        The trees, which `fastml.plot.plot_tree` can draw.
-    estimators_samples_ : list of ndarray
-        The rows that each tree drew.
-    feature_importances_ : ndarray of shape (n_features,)
-        Each feature's share of the fall in impurity, averaged over the trees.
-    oob_score_, oob_prediction_
-        Only with `oob_score`. A row that every tree drew has NaN for its prediction, and is not scored.
-    categories_ : list or None
-        Each column's categories, or None for a numeric one.
+    {estimators_, estimator_, estimators_samples_, feature_importances_.forest, oob_score_, oob_prediction_}
+    {categories_, n_outputs_, n_features_in_, feature_names_in_}
 
     Examples
     --------
+    >>> from fastml.ensemble import RandomForestRegressor
     >>> X, y = [[x] for x in range(100)], [x // 50 for x in range(100)]
     >>> RandomForestRegressor(random_state=0).fit(X, y).predict([[10], [90]])
     array([0., 1.])
@@ -88,33 +64,31 @@ class RandomForestRegressor(ForestRegressor):
 
 
 @public
+@documented
 class RandomForestClassifier(ForestClassifier):
-    """A random forest that averages its trees' shares of the classes.
+    """A random forest: exact trees, each grown on a bootstrap sample, whose shares of the classes are averaged.
 
     Parameters
     ----------
-    criterion : {"gini", "entropy", "log_loss"}
-        The impurity that splits reduce. The last two are the same.
-    class_weight : dict, list of dicts, "balanced", "balanced_subsample" or None
-        Weights by class, which multiply the samples'. "balanced" gives every class the same total, and
-        "balanced_subsample" does so within each tree's sample.
-    n_estimators, max_features, bootstrap, oob_score and the rest
-        As in `RandomForestRegressor`. The out-of-bag score is the accuracy.
+    {n_estimators, criterion.classes, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf}
+    {max_features}, default="sqrt"
+    {max_leaf_nodes}, default=None
+    {min_impurity_decrease, bootstrap}, default=True
+    {oob_score, n_jobs, random_state, verbose, warm_start.forest, class_weight.forest, ccp_alpha, max_samples}
+    {monotonic_cst, categorical_features}, default="from_dtype"
 
     Attributes
     ----------
-    classes_, n_classes_
-        The sorted labels and their number; for several outputs, one entry for each.
-    oob_decision_function_ : ndarray of shape (n_samples, n_classes) or (n_samples, n_classes, n_outputs)
-        Only with `oob_score`: the shares from the trees that did not draw each row.
-    estimators_, estimators_samples_, feature_importances_, oob_score_, categories_
-        As in `RandomForestRegressor`.
+    {estimators_, estimator_, estimators_samples_, classes_.outputs, n_classes_, feature_importances_.forest}
+    {oob_score_, oob_decision_function_, categories_, n_outputs_, n_features_in_, feature_names_in_}
 
     Examples
     --------
+    >>> from fastml.ensemble import RandomForestClassifier
     >>> X, y = [[x] for x in range(100)], ["low"] * 50 + ["high"] * 50
-    >>> RandomForestClassifier(random_state=0).fit(X, y).predict([[10], [90]]).tolist()
-    ['low', 'high']
+    >>> forest = RandomForestClassifier(oob_score=True, random_state=0).fit(X, y)
+    >>> forest.predict([[10], [90]]).tolist(), forest.oob_score_ > 0.95
+    (['low', 'high'], True)
     """
 
     def __init__(
@@ -145,18 +119,27 @@ class RandomForestClassifier(ForestClassifier):
 
 
 @public
+@documented
 class ExtraTreesRegressor(ForestRegressor):
     """A forest of extremely randomised trees: each split is the best of one random cut on each feature drawn.
 
     Parameters
     ----------
-    bootstrap : bool
-        By default every tree takes all the rows.
-    n_estimators, criterion, max_features and the rest
-        As in `RandomForestRegressor`, which also lists the attributes.
+    {n_estimators, criterion.regression, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf}
+    {max_features}, default=1.0
+    {max_leaf_nodes}, default=None
+    {min_impurity_decrease, bootstrap}, default=False
+    {oob_score, n_jobs, random_state, verbose, warm_start.forest, ccp_alpha, max_samples, monotonic_cst}
+    {categorical_features}, default="from_dtype"
+
+    Attributes
+    ----------
+    {estimators_, estimator_, estimators_samples_, feature_importances_.forest, oob_score_, oob_prediction_}
+    {categories_, n_outputs_, n_features_in_, feature_names_in_}
 
     Examples
     --------
+    >>> from fastml.ensemble import ExtraTreesRegressor
     >>> X, y = [[x] for x in range(100)], [x // 50 for x in range(100)]
     >>> ExtraTreesRegressor(random_state=0).fit(X, y).predict([[10], [90]])
     array([0., 1.])
@@ -191,18 +174,29 @@ class ExtraTreesRegressor(ForestRegressor):
 
 
 @public
+@documented
 class ExtraTreesClassifier(ForestClassifier):
-    """A forest of extremely randomised trees that averages their shares of the classes.
+    """A forest of extremely randomised trees, whose shares of the classes are averaged.
+
+    Each split is the best of one random cut on each feature drawn.
 
     Parameters
     ----------
-    bootstrap : bool
-        By default every tree takes all the rows.
-    n_estimators, criterion, class_weight and the rest
-        As in `RandomForestClassifier`, which also lists the attributes.
+    {n_estimators, criterion.classes, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf}
+    {max_features}, default="sqrt"
+    {max_leaf_nodes}, default=None
+    {min_impurity_decrease, bootstrap}, default=False
+    {oob_score, n_jobs, random_state, verbose, warm_start.forest, class_weight.forest, ccp_alpha, max_samples}
+    {monotonic_cst, categorical_features}, default="from_dtype"
+
+    Attributes
+    ----------
+    {estimators_, estimator_, estimators_samples_, classes_.outputs, n_classes_, feature_importances_.forest}
+    {oob_score_, oob_decision_function_, categories_, n_outputs_, n_features_in_, feature_names_in_}
 
     Examples
     --------
+    >>> from fastml.ensemble import ExtraTreesClassifier
     >>> X, y = [[x] for x in range(100)], ["low"] * 50 + ["high"] * 50
     >>> ExtraTreesClassifier(random_state=0).fit(X, y).predict_proba([[10]])
     array([[0., 1.]])

@@ -1,5 +1,7 @@
 """The methods that do not search: one sorted pass, and the continuous optimum."""
 
+from __future__ import annotations
+
 import math
 from fractions import Fraction
 from typing import Any
@@ -9,6 +11,7 @@ import numpy as np
 from fastml._core.arithmetic.exact import Scaled, dot, narrowed, product, total
 from fastml._core.data.validation import Array, require_choice
 from fastml.knapsack._choices import extreme_choices
+from fastml.knapsack._glossary import documented
 from fastml.knapsack._packing import FractionalPacking, Packing
 from fastml.knapsack._problem import read_problem
 from fastml.knapsack._relaxation import Relaxation, continuous_shares, rounded
@@ -17,6 +20,7 @@ from fastml.knapsack._remainder import ALONE, KnapsackProblem, Remainder, as_pla
 Parts = list[tuple[int, Fraction]]  # items, and the amounts of them that are not whole
 
 
+@documented
 def greedy(
     values: Any,
     weights: Any,
@@ -32,11 +36,12 @@ def greedy(
 
     Parameters
     ----------
-    values, weights, capacity, counts, groups, max_items, required
-        As for `solve`. The required items go in first.
-    key : {"density", "value", "weight"}
+    {values, weights, capacity}
+    key : {"density", "value", "weight"}, default="density"
         Most value for its weight first, highest value first, or lightest first. Ties go to the lowest index. Under
         several limits, an item's weight is the sum of the shares that it takes of the room in those that can bind.
+    {counts, groups, max_items, required}
+        They go in first.
 
     Returns
     -------
@@ -62,6 +67,7 @@ def greedy(
     return problem.packing(*rest.completed(places, copies), gap, optimal=False)
 
 
+@documented
 def fractional(
     values: Any,
     weights: Any,
@@ -80,9 +86,13 @@ def fractional(
 
     Parameters
     ----------
-    values, weights, capacity, counts, groups, exactly_one, max_items, required
-        As for `solve`. The parts taken of a group's items add up to at most one item, or to exactly one. A required
-        item goes in whole.
+    {values, weights, capacity, counts}
+    groups : array-like of shape (n,), default=None
+        A label for each item. The parts taken of the items with one label add up to at most one item.
+    exactly_one : bool, default=False
+        Whether they must add up to exactly one.
+    {max_items, required}
+        They go in whole.
 
     Returns
     -------

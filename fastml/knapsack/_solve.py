@@ -1,5 +1,7 @@
 """The exact solver: set aside what needs no search, and give the rest to the search that suits it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from time import monotonic
@@ -10,6 +12,7 @@ from fastml._core.data.validation import Array, as_real, require_choice
 from fastml._core.runtime.limits import TooLargeError
 from fastml._core.runtime.progress import progress
 from fastml.knapsack._choices import Choices, WholeChoices
+from fastml.knapsack._glossary import documented
 from fastml.knapsack._greedy import fill_in_order
 from fastml.knapsack._methods import METHODS, ExactMethod, SearchLimits, default_memory
 from fastml.knapsack._packing import Packing
@@ -21,6 +24,7 @@ from fastml.knapsack._search import Search
 Runner = Callable[[Search, Choices], Search]
 
 
+@documented
 def solve(
     values: Any,
     weights: Any,
@@ -44,32 +48,17 @@ def solve(
 
     Parameters
     ----------
-    values : array-like of shape (n,)
-        The value of each item. One of value 0 or less is packed only if `required` or `exactly_one` demands it.
-    weights : array-like of shape (n,) or (m, n), data frame, or dict of columns
-        The weight of each item, 0 or more, under one limit or under each of m.
-    capacity : number, array-like of shape (m,), or dict
-        The most weight allowed, 0 or more. For a frame or a dict, it is a dict with a number for each column.
-    method : {"auto", "core", "dynamic", "meet_in_the_middle", "brute_force"}
+    {values, weights, capacity}
+    method : {"auto", "core", "dynamic", "meet_in_the_middle", "brute_force"}, default="auto"
         The search to use when one limit and no groups are left to decide. Otherwise it has no effect.
-    counts : number or array-like of shape (n,), optional
-        The copies available, of all items or of each; `math.inf` for no limit. By default, one.
-    groups : array-like of shape (n,), optional
-        A label for each item. Of the items with one label, at most one is packed, in as many copies as it has.
-    exactly_one : bool
-        Pack an item of every group.
-    max_items : int, optional
-        The most items to pack. Each copy counts.
-    required : array-like, optional
-        The items that must go in, as a boolean for each item or as positions.
-    gap : float
-        From 0 to 1. Stop when `upper_bound - value` is at most `gap * abs(value)`.
-    time_limit : float, optional
-        Seconds after which to return the best packing found, with `optimal=False`.
-    memory_limit : float, optional
-        Bytes of search memory at which to do the same.
-    verbose : bool
-        Show a progress bar.
+    {counts, groups, exactly_one, max_items, required}
+    gap : float, default=0
+        From 0 to 1. The search stops when ``upper_bound - value`` is at most ``gap * abs(value)``.
+    time_limit : float, default=None
+        The seconds after which to return the best packing found, with ``optimal=False``.
+    memory_limit : float, default=None
+        The bytes of search memory at which to do the same.
+    {verbose}
 
     Returns
     -------

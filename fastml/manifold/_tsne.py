@@ -1,5 +1,7 @@
 """t-distributed stochastic neighbour embedding."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
@@ -8,6 +10,7 @@ import numpy as np
 
 from fastml._core.data.sparse import Csr, Matrix, as_any_matrix
 from fastml._core.data.validation import Array, as_integer, as_real, require_choice
+from fastml._core.docstrings import documented
 from fastml._core.estimator import Transformer, as_random_state, public
 from fastml._core.runtime.limits import require_memory
 from fastml._core.runtime.progress import Report, progress
@@ -61,52 +64,53 @@ def _descend(layout: Layout, stages: list[_Stage], learning_rate: float, least_g
 
 
 @public
+@documented
 class TSNE(Transformer):
-    """Places samples on a map of up to three dimensions, so that near neighbours stay near.
+    """t-SNE: place samples on a map of up to three dimensions, so that near neighbours stay near.
 
-    The neighbours are exact. The repulsion between distant points is approximated, as docs/tsne.md measures.
+    The neighbours are exact. The repulsion between distant points is approximated, within about 1% at the default
+    `angle`. There is no `transform` for new samples.
 
     Parameters
     ----------
-    n_components
+    n_components : int, default=2
         The dimensions of the map: 1, 2 or 3.
-    perplexity
+    perplexity : float, default=30.0
         Roughly how many neighbours each sample keeps near. It must be less than the number of samples.
-    early_exaggeration
+    early_exaggeration : float, default=12.0
         The factor on the attraction in the first 250 steps, during which clusters form.
-    learning_rate
-        The size of a step. "auto" is n_samples / early_exaggeration / 4, and at least 50.
-    max_iter
-        The most steps to take; at least 250.
-    n_iter_without_progress, min_grad_norm
-        The descent stops after so many steps with no lower divergence, or at a gradient this short. Both are
-        checked every 50 steps.
-    metric, metric_params
-        A name from docs/distances.md or a function, and its arguments. With "precomputed", X is a square matrix of
-        distances, or a sparse graph that stores at least 3 x perplexity + 1 neighbours of each sample.
-    init
-        "pca", "random", or an array of shape (n_samples, n_components). Precomputed distances cannot use "pca".
-    verbose
-        Whether to show progress bars.
-    random_state
-        Seeds a random start. The same seed gives the same map on any number of threads.
-    method
-        "barnes_hut", or "exact", which counts every pair, in time and memory that grow as the square of the samples.
-    angle
+    learning_rate : float or "auto", default="auto"
+        The size of a step. "auto" is ``n_samples / early_exaggeration / 4``, and at least 50.
+    max_iter : int, default=1000
+        The most steps to take; at least 250. Reaching it gives no warning.
+    n_iter_without_progress : int, default=300
+        The descent stops after so many steps with no lower divergence. It is checked every 50 steps.
+    min_grad_norm : float, default=1e-7
+        It also stops at a gradient this short.
+    {metric}, default="euclidean"
+        With "precomputed", X is a square matrix of distances, or a sparse graph that stores at least ``3 * perplexity +
+        1`` neighbours of each sample.
+    {metric_params}
+    init : {"pca", "random"} or array-like of shape (n_samples, n_components), default="pca"
+        The map to start from. Precomputed distances cannot use "pca".
+    {verbose, random_state}
+    method : {"barnes_hut", "exact"}, default="barnes_hut"
+        "exact" counts every pair, in time and memory that grow as the square of the samples.
+    angle : float, default=0.5
         From 0 to 1. A group of points repels as one if its width is at most this share of its distance.
-    n_jobs
-        The number of threads; None leaves it as it is.
+    {n_jobs}
 
     Attributes
     ----------
-    embedding_
-        The map, as float32 of shape (n_samples, n_components).
-    kl_divergence_
+    embedding_ : ndarray of shape (n_samples, n_components)
+        The map, as float32.
+    kl_divergence_ : float
         The Kullback-Leibler divergence of the map's similarities from the data's.
-    learning_rate_
+    learning_rate_ : float
         The learning rate that was used.
-    n_iter_
+    n_iter_ : int
         The number of the last step, counting from 0.
+    {n_features_in_, feature_names_in_}
 
     Examples
     --------
@@ -165,7 +169,16 @@ class TSNE(Transformer):
         return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Make the map of X."""
+        """Make the map of X.
+
+        Parameters
+        ----------
+        {X.or_distances, y.ignored}
+
+        Returns
+        -------
+        {self}
+        """
         points = as_any_matrix(X, "X")
         self._check_shape(points)
         if (n_components := as_integer(self.n_components, "n_components", 1)) > 3:
@@ -190,12 +203,30 @@ class TSNE(Transformer):
                 n_iter_=n_steps - 1,
             )
 
-    def fit_transform(self, X: Any, y: Any = None, **arguments: Any) -> Array:
-        """Make the map of X, and return it."""
-        return self.fit(X, y, **arguments).embedding_
+    def fit_transform(self, X: Any, y: Any = None) -> Array:  # type: ignore[override]
+        """Make the map of X, and return it.
+
+        Parameters
+        ----------
+        {X.or_distances, y.ignored}
+
+        Returns
+        -------
+        embedding : ndarray of shape (n_samples, n_components)
+        """
+        return self.fit(X, y).embedding_
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The names of the map's columns."""
+        """The names of the map's columns.
+
+        Parameters
+        ----------
+        {input_features}
+
+        Returns
+        -------
+        names : ndarray of str
+        """
         self._require_fitted()
         return self._numbered_names(self.embedding_.shape[1], input_features)
 

@@ -1,5 +1,7 @@
 """The GaussianMixture estimator."""
 
+from __future__ import annotations
+
 import math
 import warnings
 from typing import Any, Self
@@ -20,6 +22,7 @@ from fastml._core.data.validation import (
     require_choice,
     require_finite,
 )
+from fastml._core.docstrings import documented
 from fastml._core.estimator import ConvergenceWarning, Estimator, as_random_state, public
 from fastml._core.linalg.samples import float_type
 from fastml._core.runtime.limits import require_memory, require_time
@@ -44,48 +47,60 @@ _PARAMETERS = ("weights_", "means_", "precisions_cholesky_", "covariances_")
 
 
 @public
+@documented
 class GaussianMixture(Estimator):
     """A weighted sum of normal distributions, fitted by expectation-maximisation.
 
     Parameters
     ----------
-    n_components
+    n_components : int, default=1
         The number of distributions.
-    covariance_type
-        "full" gives each a matrix, "tied" gives all the same matrix, "diag" gives each a variance for each feature,
-        and "spherical" gives each one variance.
-    tol, max_iter
-        A start ends when a round changes the mean log likelihood by less than `tol`, or after `max_iter` rounds.
-        If the best start ran out of rounds, there is a warning.
-    reg_covar
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+        "full" gives each a matrix, "tied" gives all the same matrix, "diag" gives each a variance for each feature, and
+        "spherical" gives each one variance.
+    tol : float, default=1e-3
+        A start ends when a round changes the mean log likelihood by less than this.
+    reg_covar : float, default=1e-6
         A variance, in the squared units of X, that is added to each feature's in each component.
-    n_init
+    max_iter : int, default=100
+        The most rounds in a start. If the best start runs out of them, there is a warning.
+    n_init : int, default=1
         The number of starts, of which the likeliest is kept.
-    init_params
-        "kmeans" starts from the clusters of k-means, "k-means++" and "random_from_data" from single rows, and "random"
-        from random responsibilities.
-    weights_init, means_init, precisions_init
+    init_params : {"kmeans", "k-means++", "random_from_data", "random"}, default="kmeans"
+        How to start: from the clusters of k-means, from well-spread rows, from random rows, or from random shares of
+        each row in each component.
+    weights_init, means_init, precisions_init : array-like, default=None
         Each replaces its part of the start. They have the shapes of the attributes.
-    random_state
-        The seed or generator of the starts and of `sample`.
-    warm_start
+    {random_state}
+        It serves `sample` too.
+    warm_start : bool, default=False
         Whether `fit` goes on from the fitted parameters, if there are any.
-    verbose
-        Whether to show a progress bar.
-    verbose_interval
-        This changes nothing.
+    {verbose}
+    verbose_interval : int, default=10
+        It changes nothing.
 
     Attributes
     ----------
-    weights_, means_
-        Of shapes (k,) and (k, d).
-    covariances_, precisions_, precisions_cholesky_
-        The covariances, their inverses, and the upper triangular U for which U U' is the inverse. By the type of
-        covariance, each has shape (k, d, d), (d, d), (k, d) or (k,).
-    converged_, n_iter_
-        Whether the best start met `tol`, and its number of rounds.
-    lower_bound_, lower_bounds_
-        The mean log likelihood with which its last round began, and that of each round.
+    weights_ : ndarray of shape (n_components,)
+        Each component's share of the samples.
+    means_ : ndarray of shape (n_components, n_features)
+        Each component's mean.
+    covariances_ : ndarray
+        For k components of d features, its shape is (k, d, d) if "full", (d, d) if "tied", (k, d) if "diag" and (k,) if
+        "spherical".
+    precisions_ : ndarray
+        Their inverses, in the same shape.
+    precisions_cholesky_ : ndarray
+        The upper triangular U for which ``U @ U.T`` is each precision, in the same shape.
+    converged_ : bool
+        Whether the best start met `tol`.
+    n_iter_ : int
+        Its number of rounds.
+    lower_bounds_ : list of float
+        The mean log likelihood with which each of those rounds began.
+    lower_bound_ : float
+        The last of those.
+    {n_features_in_, feature_names_in_}
 
     Examples
     --------
@@ -135,11 +150,29 @@ class GaussianMixture(Estimator):
         return tags
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Estimate the parameters. A clean array or memory map is not copied."""
+        """Estimate the parameters. A clean array or memory map is not copied.
+
+        Parameters
+        ----------
+        {X, y.ignored}
+
+        Returns
+        -------
+        {self}
+        """
         return self._fit(X, as_matrix(X, "X"))
 
     def fit_predict(self, X: ArrayLike, y: Any = None) -> Array:
-        """Fit, and return each row's likeliest component."""
+        """Fit, and return each row's likeliest component.
+
+        Parameters
+        ----------
+        {X, y.ignored}
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+        """
         points = as_matrix(X, "X")
         return self._fit(X, points)._expect(points)[1]
 
@@ -280,37 +313,104 @@ class GaussianMixture(Estimator):
         return float_type(points) if np.asarray(self.means_).dtype == np.float32 else np.float64
 
     def predict(self, X: ArrayLike) -> Array:
-        """Each row's likeliest component; the lowest of equals."""
+        """Each row's likeliest component; the lowest of equals.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+        """
         return self._expect(self._points(X))[1]
 
     def predict_proba(self, X: ArrayLike) -> Array:
-        """The probability that each row came from each component."""
+        """The probability that each row came from each component.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_components)
+        """
         points = self._points(X)
         return self._expect(points, True)[2].astype(self._result_type(points), copy=False)
 
     def score_samples(self, X: ArrayLike) -> Array:
-        """The log of the mixture's density at each row."""
+        """The log of the mixture's density at each row.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        log_densities : ndarray of shape (n_samples,)
+        """
         points = self._points(X)
         return self._expect(points)[0].astype(self._result_type(points), copy=False)
 
     def score(self, X: ArrayLike, y: Any = None) -> float:
-        """The mean of `score_samples`."""
+        """The mean of `score_samples`.
+
+        Parameters
+        ----------
+        {X, y.ignored}
+
+        Returns
+        -------
+        score : float
+        """
         return float(self._expect(self._points(X))[0].mean())
 
     def _n_parameters(self) -> int:
         return count_parameters(self.covariance_type, *self._means().shape)
 
     def bic(self, X: ArrayLike) -> float:
-        """The Bayesian information criterion, p ln n - 2 ln L, for p free parameters. Lower is better."""
+        """The Bayesian information criterion, p ln n - 2 ln L, for p free parameters. Lower is better.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        bic : float
+        """
         log_densities = self._expect(self._points(X))[0]
         return self._n_parameters() * math.log(len(log_densities)) - 2 * float(log_densities.sum())
 
     def aic(self, X: ArrayLike) -> float:
-        """Akaike's information criterion, 2 p - 2 ln L, for p free parameters. Lower is better."""
+        """Akaike's information criterion, 2 p - 2 ln L, for p free parameters. Lower is better.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        aic : float
+        """
         return 2 * self._n_parameters() - 2 * float(self._expect(self._points(X))[0].sum())
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
-        """Rows drawn from the mixture, in order of their components, and each one's component."""
+        """Draw rows from the mixture.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            How many to draw.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+            The rows, in the order of their components.
+        labels : ndarray of shape (n_samples,)
+            Each one's component.
+        """
         means = self._means()
         shape, (k, d) = self.covariance_type, means.shape
         n = as_integer(n_samples, "n_samples", 1)

@@ -1,5 +1,7 @@
 """The classifier and the regressor: what their targets are, and what their outputs mean."""
 
+from __future__ import annotations
+
 from typing import Any, Self
 
 import numpy as np
@@ -10,16 +12,37 @@ from fastml._core.data.sparse import as_any_matrix
 from fastml._core.data.targets import as_classes, as_labels, as_targets, encode_labels
 from fastml._core.data.validation import Array, first_place, require_choice
 from fastml._core.estimator import Classifier, Regressor, as_sample_weight, flat_if_column, public, r2_score
+from fastml.neural_network._glossary import documented
 from fastml.neural_network._perceptron import MultilayerPerceptron, TrainingSet
 
 
 @public
+@documented
 class MLPClassifier(Classifier, MultilayerPerceptron):
-    """A fully connected network trained on log loss, by Adam or by SGD with momentum.
+    """A fully connected network that is trained on the log loss.
 
-    The parameters are scikit-learn's (docs/networks.md lists them), less `solver="lbfgs"`, and two more. `dropout`
-    is the share of hidden units silenced for each training row. `class_weight` is None, "balanced" or a dict.
-    A `warm_start` keeps the optimiser's state as well as the weights. Float32 input trains in float32.
+    Standardise the features first. Float32 input trains in float32.
+
+    Parameters
+    ----------
+    {hidden_layer_sizes, activation, solver, alpha, batch_size, learning_rate, learning_rate_init, power_t, max_iter}
+    {shuffle, random_state, tol, verbose, warm_start, momentum, nesterovs_momentum, early_stopping}
+    {validation_fraction, beta_1, beta_2, epsilon, n_iter_no_change, max_fun, dropout, class_weight}
+
+    Attributes
+    ----------
+    {classes_, coefs_, intercepts_, n_layers_, n_outputs_, out_activation_, n_iter_, t_, loss_curve_, loss_}
+    {best_loss_, validation_scores_, best_validation_score_, n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastml.neural_network import MLPClassifier
+    >>> X = np.random.default_rng(0).normal(size=(400, 2))
+    >>> y = np.where(X[:, 0] * X[:, 1] > 0, "same", "opposite")
+    >>> model = MLPClassifier((16,), learning_rate_init=0.05, tol=0.01, random_state=0).fit(X, y)
+    >>> model.predict([[1, 1], [1, -1]]).tolist()
+    ['same', 'opposite']
     """
 
     classes_: Array
@@ -62,7 +85,16 @@ class MLPClassifier(Classifier, MultilayerPerceptron):
         return tags
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train on labels of any kind, or on a 0/1 matrix with a column for each label."""
+        """Train until progress stalls, or for `max_iter` epochs.
+
+        Parameters
+        ----------
+        {X.sparse, y.classes, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         return self._learn(
             X, y, sample_weight, None, resume=self.warm_start and self.__sklearn_is_fitted__(), once=False
         )
@@ -70,7 +102,18 @@ class MLPClassifier(Classifier, MultilayerPerceptron):
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, classes: ArrayLike | None = None
     ) -> Self:
-        """Train for one epoch on these rows. The first call must list all the `classes` that will come."""
+        """Train for one epoch on these samples.
+
+        Parameters
+        ----------
+        {X.sparse, y.classes, sample_weight}
+        classes : array-like of shape (n_classes,), default=None
+            All the classes that will come. The first call needs it.
+
+        Returns
+        -------
+        {self}
+        """
         resume = self.__sklearn_is_fitted__()
         if classes is None and not resume:
             raise ValueError("classes must be passed on the first call to partial_fit.")
@@ -117,7 +160,16 @@ class MLPClassifier(Classifier, MultilayerPerceptron):
         return float(np.average((guesses == targets).all(axis=1), weights=weights))
 
     def predict(self, X: ArrayLike) -> Array:
-        """The likeliest class of each row; for several labels, 1 where each is likelier than not."""
+        """The likeliest class of each row; for several labels, 1 where each is likelier than not.
+
+        Parameters
+        ----------
+        {X.sparse}
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_labels)
+        """
         outputs = self._outputs(X)
         if self.out_activation_ == "softmax":
             return self.classes_[outputs.argmax(axis=1)]
@@ -125,21 +177,62 @@ class MLPClassifier(Classifier, MultilayerPerceptron):
         return self.classes_[likely[:, 0]] if outputs.shape[1] == 1 else likely
 
     def predict_proba(self, X: ArrayLike) -> Array:
-        """Each class's probability, in the order of `classes_`."""
+        """Each class's probability, in the order of `classes_`.
+
+        Parameters
+        ----------
+        {X.sparse}
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes)
+        """
         outputs = self._outputs(X)
         return np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
 
     def predict_log_proba(self, X: ArrayLike) -> Array:
-        """The log of `predict_proba`."""
+        """The log of `predict_proba`.
+
+        Parameters
+        ----------
+        {X.sparse}
+
+        Returns
+        -------
+        log_probabilities : ndarray of shape (n_samples, n_classes)
+        """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
 
 @public
+@documented
 class MLPRegressor(Regressor, MultilayerPerceptron):
-    """A fully connected network trained on `loss`: "squared_error", or "poisson" for counts.
+    """A fully connected network that predicts one or several numbers.
 
-    The other parameters are those of `MLPClassifier`.
+    Standardise the features first, and the targets too if they are large. Float32 input trains in float32.
+
+    Parameters
+    ----------
+    loss : {"squared_error", "poisson"}, default="squared_error"
+        What training lowers. "poisson" is for counts: it needs targets of 0 or more, and predicts a positive mean.
+    {hidden_layer_sizes, activation, solver, alpha, batch_size, learning_rate, learning_rate_init, power_t, max_iter}
+    {shuffle, random_state, tol, verbose, warm_start, momentum, nesterovs_momentum, early_stopping}
+    {validation_fraction, beta_1, beta_2, epsilon, n_iter_no_change, max_fun, dropout}
+
+    Attributes
+    ----------
+    {coefs_, intercepts_, n_layers_, n_outputs_, out_activation_, n_iter_, t_, loss_curve_, loss_, best_loss_}
+    {validation_scores_, best_validation_score_, n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastml.neural_network import MLPRegressor
+    >>> X = np.linspace(-3, 3, 400)[:, None]
+    >>> model = MLPRegressor(hidden_layer_sizes=(16,), learning_rate_init=0.02, random_state=0).fit(X, abs(X[:, 0]))
+    >>> model.predict([[-2], [1]]).round().tolist()
+    [2.0, 1.0]
     """
 
     loss: str
@@ -181,11 +274,29 @@ class MLPRegressor(Regressor, MultilayerPerceptron):
         return tags
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train on a vector of targets, or on a matrix with a column for each output."""
+        """Train until progress stalls, or for `max_iter` epochs.
+
+        Parameters
+        ----------
+        {X.sparse, y.targets, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         return self._learn(X, y, sample_weight, resume=self.warm_start and self.__sklearn_is_fitted__(), once=False)
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train for one epoch on these rows."""
+        """Train for one epoch on these rows.
+
+        Parameters
+        ----------
+        {X.sparse, y.targets, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         return self._learn(X, y, sample_weight, resume=self.__sklearn_is_fitted__(), once=True)
 
     def _learn(self, X: Any, y: Any, sample_weight: Any, resume: bool, once: bool) -> Self:
@@ -203,6 +314,15 @@ class MLPRegressor(Regressor, MultilayerPerceptron):
         return r2_score(targets, outputs, weights)
 
     def predict(self, X: ArrayLike) -> Array:
-        """The outputs for each row: a vector if there is one output."""
+        """The outputs for each row: a vector if there is one output.
+
+        Parameters
+        ----------
+        {X.sparse}
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+        """
         outputs = self._outputs(X)
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs

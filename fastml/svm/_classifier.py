@@ -1,5 +1,7 @@
 """Support vector classification."""
 
+from __future__ import annotations
+
 from typing import Any, Self
 
 import numpy as np
@@ -10,53 +12,56 @@ from fastml._core.data.targets import as_classes, encode_labels
 from fastml._core.data.validation import Array, as_flag, require_choice
 from fastml._core.estimator import Classifier, as_sample_weight, one_output, public
 from fastml._kernels.svm.decision import count_votes
+from fastml.svm._glossary import documented
 from fastml.svm._machine import SupportVectorMachine
 from fastml.svm._problems import DualProblems
 
 
 @public
+@documented
 class SVC(Classifier, SupportVectorMachine):
     """A support vector classifier, with one machine for each pair of classes.
 
+    The kernels weigh the features by their units, so standardise a table of mixed units first.
+
     Parameters
     ----------
-    C
-        The price of a unit of margin error. Smaller values give smoother boundaries.
-    kernel
-        "rbf", exp(-gamma |x - y|²); "linear", x·y; "poly", (gamma x·y + coef0)^degree; "sigmoid",
-        tanh(gamma x·y + coef0); "precomputed"; or a function from two sets of points to their kernel matrix.
-    degree, gamma, coef0
-        As in those formulas. gamma may be "scale", 1 / (n_features X.var()), or "auto", 1 / n_features.
-    shrinking
-        Whether to set settled points aside until the final check. It affects the speed, not the optimum.
-    probability, random_state
-        For scikit-learn's signature. Nothing is random, and `probability=True` raises.
-    tol
-        The largest violation of the optimality conditions that is accepted.
-    cache_size
-        Megabytes of kernel rows to keep. The result does not depend on it.
-    class_weight
-        None, "balanced", or a dict from class to the factor on its C. "balanced" counts the rows of positive weight.
-    verbose
-        Show a progress bar.
-    max_iter
-        The most steps for each pair of classes, or -1.
-    decision_function_shape
-        "ovr" for a column per class, or "ovo" for a column per pair.
-    break_ties
-        Settle tied votes by the decision values, rather than for the first class.
+    {C, kernel, degree, gamma, coef0, shrinking}
+    probability : bool, default=False
+        True raises an error. For probabilities, use scikit-learn's ``CalibratedClassifierCV(SVC(), ensemble=False)``.
+    {tol, cache_size, class_weight.by_rows, verbose, max_iter}
+    decision_function_shape : {"ovr", "ovo"}, default="ovr"
+        With more than two classes, whether `decision_function` has a column for each class or for each pair.
+    break_ties : bool, default=False
+        Whether a tied vote goes by the decision values, and not to the first class. It needs "ovr".
+    {random_state}
 
     Attributes
     ----------
-    classes_, class_weight_
-        The labels, sorted, and their factors on C.
-    support_, support_vectors_, n_support_
-        The support vectors' rows in X, class by class; the vectors; and how many each class has.
-    dual_coef_, intercept_, coef_
-        The machines, laid out as in scikit-learn. Only the linear kernel has `coef_`. After a fit on sparse X,
-        `support_vectors_`, `dual_coef_` and `coef_` are sparse.
-    n_iter_, fit_status_
-        The steps taken for each pair, and 1 if `max_iter` cut any short.
+    {classes_}
+    class_weight_ : ndarray of shape (n_classes,)
+        Each class's factor on `C`.
+    {support_}
+        They come class by class.
+    {support_vectors_}
+    n_support_ : ndarray of shape (n_classes,)
+        The number of support vectors in each class.
+    dual_coef_ : ndarray or sparse matrix of shape (n_classes - 1, n_vectors)
+        Each support vector's coefficients in the machines that set its class against each of the others.
+    coef_ : ndarray or sparse matrix of shape (n_pairs, n_features)
+        For the linear kernel only, each machine's weights. The pairs of classes go (0, 1), (0, 2), ..., (1, 2), ...
+    intercept_ : ndarray of shape (n_pairs,)
+        Each machine's constant.
+    n_iter_ : ndarray of shape (n_pairs,)
+        Each machine's number of steps, not counting those of Newton's method.
+    {fit_status_, shape_fit_, n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> from fastml.svm import SVC
+    >>> model = SVC(C=10).fit([[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "differ", "differ"])
+    >>> model.predict([[0.9, 0.8], [0.1, 0.9]]).tolist()
+    ['same', 'differ']
     """
 
     classes_: Array
@@ -83,7 +88,16 @@ class SVC(Classifier, SupportVectorMachine):
         self._keep_parameters(locals())
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train. A sample's weight multiplies its C; a sample or class of weight 0 is as if absent."""
+        """Train the machines. A class with no weight is left out.
+
+        Parameters
+        ----------
+        {X.kernel, y.labels, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         if self.probability and self.probability != "deprecated":
             raise ValueError(
                 "probability=True is not supported. Use scikit-learn's CalibratedClassifierCV(SVC(), ensemble=False)."
@@ -108,7 +122,19 @@ class SVC(Classifier, SupportVectorMachine):
         return self._commit(X, points.shape[1], classes_=classes[present], class_weight_=factors[present], **fitted)
 
     def decision_function(self, X: ArrayLike) -> Array:
-        """With two classes, a value a sample, positive for the second. With more, see `decision_function_shape`."""
+        """How far each sample lies from the boundaries.
+
+        Parameters
+        ----------
+        {X.kernel}
+
+        Returns
+        -------
+        values : ndarray of shape (n_samples,), (n_samples, n_classes) or (n_samples, n_pairs)
+            Two classes have one value, which is positive for the second. With more, "ovr" gives each class its votes
+            plus a fraction that grows with its margins, and "ovo" gives each pair a value that is positive for its
+            first class.
+        """
         self._require_fitted()
         self._check_output_options()
         k = len(self.classes_)
@@ -118,7 +144,16 @@ class SVC(Classifier, SupportVectorMachine):
         return np.concatenate([_scores(v, k) if self.decision_function_shape == "ovr" else v for v in batches])
 
     def predict(self, X: ArrayLike) -> Array:
-        """The class that wins the most pairs."""
+        """The class that wins the most pairs.
+
+        Parameters
+        ----------
+        {X.kernel}
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,)
+        """
         self._require_fitted()
         self._check_output_options()
         if self.break_ties and self.decision_function_shape == "ovo":

@@ -1,5 +1,7 @@
 """Linear support vector machines whose intercept is penalised like a coefficient."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
@@ -16,6 +18,7 @@ from fastml._core.linalg.samples import affine
 from fastml._core.linear_classifier import Labelled, LinearClassifier
 from fastml._core.runtime.progress import progress
 from fastml._kernels.base.pool import side_by_side
+from fastml.svm._glossary import documented
 from fastml.svm._kernel import as_finite
 from fastml.svm._margin import MarginProblem, MarginSolution
 from fastml.svm._margin_solvers import pass_cost, solve
@@ -67,6 +70,7 @@ class _LinearMachine(Estimator):
 
 
 @public
+@documented
 class LinearSVC(LinearClassifier, _LinearMachine):
     """A linear support vector classifier, for dense or sparse data on any scale.
 
@@ -75,38 +79,27 @@ class LinearSVC(LinearClassifier, _LinearMachine):
 
     Parameters
     ----------
-    penalty : {"l2", "l1"}
+    penalty : {"l2", "l1"}, default="l2"
         Half the sum of the squared coefficients, or the sum of their sizes. "l1" needs the squared hinge.
-    loss : {"squared_hinge", "hinge"}
+    loss : {"squared_hinge", "hinge"}, default="squared_hinge"
         The hinge is how far a sample falls short of its margin.
-    dual : "auto" or bool
-        A hint, which does not change the result.
-    tol : float
-        The objective ends within about ``tol ** 2`` of its least value, relatively, or ``tol / 100`` for the hinge.
-    C : float
-        The weight of the losses against the penalty.
-    multi_class : "ovr"
-        One class against the rest is the only scheme.
-    fit_intercept : bool
-        Whether there is an intercept.
-    intercept_scaling : float
-        The penalty counts ``intercept / intercept_scaling`` as a coefficient, so a large value frees the intercept.
-    class_weight : dict or "balanced", optional
-        Multiplies `C` for each class. With more than two classes, it does so only in that class's own machine.
-    verbose : int
-        Whether to show a progress bar.
-    random_state : int, optional
-        Unused, as every fit gives the same result.
-    max_iter : int
-        The most Newton steps, or rounds of coordinate descent, for a class. A fit that stops short warns.
+    {dual, tol.linear, C}
+    multi_class : {"ovr"}, default="ovr"
+        One class against the rest is the only scheme; "crammer_singer" raises an error.
+    {fit_intercept, intercept_scaling, class_weight}
+        With more than two classes, a class's factor applies only in its own machine.
+    {verbose, random_state, max_iter.linear}
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_classes, n_features), or (1, n_features) for two classes
-    intercept_ : ndarray with an entry for each row of `coef_`, or 0.0 if there is no intercept
-    classes_ : ndarray of shape (n_classes,)
+    {classes_}
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        The coefficients of each class's score. Two classes have one row, whose score is positive for the second.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The scores at the origin. Without `fit_intercept` it is the number 0.0.
     n_iter_ : int
-        The most steps or rounds that a class took.
+        The most steps or rounds that a machine took.
+    {n_features_in_, feature_names_in_}
 
     Examples
     --------
@@ -135,7 +128,16 @@ class LinearSVC(LinearClassifier, _LinearMachine):
         self._keep_parameters(locals())
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train. A sample's weight multiplies its C; a sample of weight 0 is as if absent."""
+        """Find the coefficients.
+
+        Parameters
+        ----------
+        {X.sparse, y.labels, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         require_choice(self.penalty, "penalty", ["l2", "l1"])
         require_choice(self.loss, "loss", ["squared_hinge", "hinge"])
         require_choice(self.multi_class, "multi_class", ["ovr"])
@@ -163,6 +165,7 @@ class LinearSVC(LinearClassifier, _LinearMachine):
 
 
 @public
+@documented
 class LinearSVR(Regressor, _LinearMachine):
     """Linear support vector regression, for dense or sparse data on any scale.
 
@@ -170,19 +173,22 @@ class LinearSVR(Regressor, _LinearMachine):
 
     Parameters
     ----------
-    epsilon : float
+    epsilon : float, default=0.0
         The error that costs nothing, in the units of y.
-    loss : {"epsilon_insensitive", "squared_epsilon_insensitive"}
+    {tol.linear, C}
+    loss : {"epsilon_insensitive", "squared_epsilon_insensitive"}, default="epsilon_insensitive"
         The error beyond `epsilon`, or its square.
-    tol, C, fit_intercept, intercept_scaling, dual, verbose, random_state, max_iter
-        As in `LinearSVC`.
+    {fit_intercept, intercept_scaling, dual, verbose, random_state, max_iter.linear}
 
     Attributes
     ----------
     coef_ : ndarray of shape (n_features,)
-    intercept_ : ndarray of shape (1,), or 0.0 if there is no intercept
+        The coefficients.
+    intercept_ : ndarray of shape (1,)
+        The prediction at the origin. Without `fit_intercept` it is the number 0.0.
     n_iter_ : int
-        The Newton steps, or the rounds of coordinate descent.
+        The number of steps or rounds.
+    {n_features_in_, feature_names_in_}
 
     Examples
     --------
@@ -217,7 +223,16 @@ class LinearSVR(Regressor, _LinearMachine):
         return tags
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train. A sample's weight multiplies its C; a sample of weight 0 is as if absent."""
+        """Find the coefficients.
+
+        Parameters
+        ----------
+        {X.sparse, y.target, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         require_choice(self.loss, "loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])
         squared, epsilon = self.loss != "epsilon_insensitive", as_finite(self.epsilon, "epsilon", 0)
         points = as_any_matrix(X, "X")
@@ -234,7 +249,16 @@ class LinearSVR(Regressor, _LinearMachine):
         return self._commit(X, points.shape[1], coef_=coef[0], intercept_=intercept, n_iter_=n_iter)
 
     def predict(self, X: Any) -> Array:
-        """The estimate for each sample."""
+        """The estimate for each sample.
+
+        Parameters
+        ----------
+        {X.sparse}
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,)
+        """
         points = self._like_fitted(X, sparse=True)
         d = points.shape[1]
         coef = fitted_array(self.coef_, "coef_", d)

@@ -1,5 +1,7 @@
 """The two estimators of a single tree."""
 
+from __future__ import annotations
+
 import copy
 from typing import Any, ClassVar, Self
 
@@ -11,6 +13,7 @@ from fastml._core.estimator import public
 from fastml._core.runtime.progress import progress
 from fastml._core.runtime.threads import jobs
 from fastml._core.storage import State, Upgrades
+from fastml._core.trees.glossary import documented
 from fastml._core.trees.growth import Gains, TreeGrowth
 from fastml._core.trees.integers import widest_remainders
 from fastml._core.trees.model import ClassificationTrees, ClassWeight, RegressionTrees, TreeModel, importances
@@ -19,7 +22,22 @@ from fastml._core.trees.structure import Tree
 
 @public
 class PruningPath(dict[str, Array]):
-    """`ccp_alphas`, rising, and the leaves' total `impurities` at each; as keys or as attributes."""
+    """The result of `cost_complexity_pruning_path`: a dict whose keys are also attributes.
+
+    Attributes
+    ----------
+    ccp_alphas : ndarray
+        The values of `ccp_alpha` at which the tree loses a branch, rising from 0.
+    impurities : ndarray
+        The leaves' weighted mean impurity at each.
+
+    Examples
+    --------
+    >>> from fastml.tree import DecisionTreeRegressor
+    >>> path = DecisionTreeRegressor().cost_complexity_pruning_path([[0], [1], [5], [6]], [1, 1, 7, 9])
+    >>> path.ccp_alphas.round(2).tolist(), path.impurities.round(2).tolist()
+    ([0.0, 0.5, 12.25], [0.0, 0.5, 12.75])
+    """
 
     def __getattr__(self, name: str) -> Array:
         if name not in self:
@@ -42,6 +60,7 @@ def _with_gains(state: State) -> State:
     return state
 
 
+@documented
 class DecisionTree(TreeModel):
     _upgrades: ClassVar[Upgrades] = {1: _with_exact_thresholds, 2: _with_gains}
     tree_: Tree
@@ -71,7 +90,16 @@ class DecisionTree(TreeModel):
         self._keep_parameters(locals())
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, check_input: bool = True) -> Self:
-        """Grow the tree. X may be sparse or hold NaN, and y may have several columns. Input is always checked."""
+        """Grow the tree.
+
+        Parameters
+        ----------
+        {X, y.any, sample_weight, check_input}
+
+        Returns
+        -------
+        {self}
+        """
         with jobs(self.n_jobs):
             data, fitted = self._training_set(X, y, sample_weight)
             rules = self._rules(data, self.splitter)
@@ -82,7 +110,16 @@ class DecisionTree(TreeModel):
     def cost_complexity_pruning_path(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> PruningPath:
-        """The values of `ccp_alpha` at which a tree on these data loses a branch. The estimator is left as it is."""
+        """The values of `ccp_alpha` at which a tree on these data loses a branch. The estimator is left as it is.
+
+        Parameters
+        ----------
+        {X, y.any, sample_weight}
+
+        Returns
+        -------
+        path : PruningPath
+        """
         with jobs(self.n_jobs):
             data, _ = self._training_set(X, y, sample_weight)
             with progress(self.verbose, "Growing the tree"):
@@ -100,77 +137,111 @@ class DecisionTree(TreeModel):
         return self.tree_.value.take(leaves, axis=0)
 
     def apply(self, X: ArrayLike, check_input: bool = True) -> Array:
-        """The number of the leaf that each row reaches."""
+        """The number of the leaf that each row reaches.
+
+        Parameters
+        ----------
+        {X, check_input}
+
+        Returns
+        -------
+        leaves : ndarray of shape (n_samples,)
+        """
         matrix = self._matrix(X)
         with jobs(self.n_jobs):
             return self.tree_.apply(matrix)
 
     def decision_path(self, X: ArrayLike, check_input: bool = True) -> Any:
-        """A SciPy CSR matrix of rows by nodes, with 1 at the nodes that each row passes through."""
+        """A SciPy CSR matrix of rows by nodes, with 1 at the nodes that each row passes through.
+
+        Parameters
+        ----------
+        {X, check_input}
+
+        Returns
+        -------
+        indicator : sparse matrix of shape (n_samples, n_nodes)
+        """
         matrix = self._matrix(X)
         with jobs(self.n_jobs):
             return self.tree_.decision_path(matrix)
 
     def get_depth(self) -> int:
-        """The most splits between the root and a leaf."""
+        """The most splits between the root and a leaf.
+
+        Returns
+        -------
+        depth : int
+        """
         self._require_fitted()
         return self.tree_.max_depth
 
     def get_n_leaves(self) -> int:
-        """The number of leaves."""
+        """The number of leaves.
+
+        Returns
+        -------
+        n_leaves : int
+        """
         self._require_fitted()
         return self.tree_.n_leaves
 
 
 @public
+@documented
 class DecisionTreeRegressor(RegressionTrees, DecisionTree):
     """An exact CART tree that predicts the mean or median target of a leaf.
 
     Parameters
     ----------
-    criterion
-        `"squared_error"` (or `"friedman_mse"`, which ranks splits alike), `"absolute_error"` or `"poisson"`.
-    splitter
-        `"best"` tries every threshold of a feature, and `"random"` draws one.
-    max_depth, max_leaf_nodes
-        Limits on size. Under a limit on leaves, the splits that gain most are made first.
-    min_samples_split, min_samples_leaf
-        The fewest rows in a node that is split, and in a leaf: a count, or a fraction of all rows.
-    min_weight_fraction_leaf
-        The least share of the total weight in a leaf.
-    max_features
-        How many features each split draws: a count, a fraction, `"sqrt"`, `"log2"` or None for all.
-    random_state
-        Seeds those draws, and the choice among features that split equally well.
-    min_impurity_decrease, ccp_alpha
-        The least fall in the tree's impurity for a split to be made, and for a branch to be kept, per leaf it adds.
-    monotonic_cst
-        For each feature, 1 if predictions must never fall as it rises, -1 if they must never rise, or else 0.
-    categorical_features
-        The columns to split by subsets of their values: positions, names or flags; or `"from_dtype"` for a frame's
-        categorical and text columns. `categories_` then lists each column's values, or None if it is numeric.
-    n_jobs, verbose
-        The number of threads, and whether to show a progress bar.
+    {criterion.regression, splitter, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf}
+    {max_features}, default=None
+    {random_state}
+        It also chooses among features that split equally well.
+    {max_leaf_nodes}, default=None
+    {min_impurity_decrease, ccp_alpha, monotonic_cst, categorical_features}, default=None
+    {n_jobs, verbose}
+
+    Attributes
+    ----------
+    {tree_, feature_importances_, max_features_, categories_, n_outputs_, n_features_in_, feature_names_in_}
 
     Examples
     --------
+    >>> from fastml.tree import DecisionTreeRegressor
     >>> DecisionTreeRegressor(max_depth=1).fit([[0], [1], [5], [6]], [1, 2, 7, 9]).predict([[2], [4]])
     array([1.5, 8. ])
     """
 
 
 @public
+@documented
 class DecisionTreeClassifier(ClassificationTrees, DecisionTree):
-    """An exact CART tree that predicts the weightiest class of a leaf; a tie goes to the smallest label.
+    """An exact CART tree that predicts the weightiest class of a leaf. A tie goes to the smallest label.
 
-    `criterion` is `"gini"`, or `"entropy"` (also called `"log_loss"`). `class_weight` is `"balanced"`, a dict from
-    class to weight, or a list of such dicts, one to an output. The other parameters are those of
-    `DecisionTreeRegressor`.
+    Parameters
+    ----------
+    {criterion.classes, splitter, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf}
+    {max_features}, default=None
+    {random_state}
+        It also chooses among features that split equally well.
+    {max_leaf_nodes}, default=None
+    {min_impurity_decrease, class_weight.trees}
+        "balanced" is inverse to the number of rows in each class.
+    {ccp_alpha, monotonic_cst, categorical_features}, default=None
+    {n_jobs, verbose}
+
+    Attributes
+    ----------
+    {tree_, classes_.outputs, n_classes_, feature_importances_, max_features_, categories_, n_outputs_}
+    {n_features_in_, feature_names_in_}
 
     Examples
     --------
-    >>> DecisionTreeClassifier().fit([[0], [1], [5], [6]], ["low", "low", "high", "high"]).predict([[4]]).tolist()
-    ['high']
+    >>> from fastml.tree import DecisionTreeClassifier
+    >>> model = DecisionTreeClassifier().fit([[0], [1], [5], [6]], ["low", "low", "high", "high"])
+    >>> model.predict([[4]]).tolist(), model.get_depth()
+    (['high'], 1)
     """
 
     def __init__(
@@ -196,7 +267,16 @@ class DecisionTreeClassifier(ClassificationTrees, DecisionTree):
         self._keep_parameters(locals())
 
     def predict(self, X: ArrayLike, check_input: bool = True) -> Array:
-        """The weightiest class of each row's leaf."""
+        """The weightiest class of each row's leaf.
+
+        Parameters
+        ----------
+        {X, check_input}
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+        """
         leaves = self.apply(X)
         shares = self.tree_.value
         if len(leaves) > len(shares):  # it is less work to decide every node than every row

@@ -48,7 +48,7 @@ EVERYTHING = NAMES | {member: f"{NAMES[kind]}.{name}" for member, (kind, name) i
 
 
 def each(things):
-    return pytest.mark.parametrize("thing", things, ids=EVERYTHING.get)
+    return pytest.mark.parametrize("thing", things, ids=lambda thing: EVERYTHING.get(thing, "fastml"))
 
 
 def text_of(thing):
@@ -88,7 +88,8 @@ def faults(thing):
         yield f"points to {path[0]}, which a wheel lacks"
     if thing in PROPERTIES:
         return
-    if thing in NAMES and ">>>" not in sections(thing).get("Examples", ""):
+    is_warning = inspect.isclass(thing) and issubclass(thing, Warning)
+    if thing in NAMES and not is_warning and ">>>" not in sections(thing).get("Examples", ""):
         yield "has no example"
     if not inspect.isclass(thing):
         returns = inspect.signature(thing).return_annotation not in (None, "None")
@@ -162,9 +163,9 @@ def estimators(monkeypatch):
     return fitted
 
 
-@each([thing for thing in EVERYTHING if ">>>" in text_of(thing)])
+@each([thing for thing in (fastml, *EVERYTHING) if ">>>" in text_of(thing)])
 def test_its_example_runs_and_sets_only_what_is_described(thing, scratch, estimators):
-    example = doctest.DocTestParser().get_doctest(text_of(thing), {}, EVERYTHING[thing], None, 0)
+    example = doctest.DocTestParser().get_doctest(text_of(thing), {}, thing.__name__, None, 0)
     report = []
     doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS).run(example, out=report.append)
     assert not report, "".join(report)

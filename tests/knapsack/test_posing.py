@@ -1,6 +1,5 @@
 """Problems as people hold them: frames, labels and money; and what they are told."""
 
-import doctest
 import math
 import pickle
 from fractions import Fraction
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fastml import knapsack, subsets
+from fastml import subsets
 from fastml.knapsack import fractional, greedy, solve
 
 pytestmark = pytest.mark.any_isa
@@ -114,13 +113,6 @@ def test_a_packing_of_the_first_release_loads():
     assert str(packing).split()[-2:] == ["weight", "2"]
     with pytest.raises(AttributeError, match="no mask"):
         _ = packing.mask
-
-
-@pytest.mark.parametrize("name", knapsack.__all__)
-def test_the_docstrings_examples(name):
-    test = doctest.DocTestParser().get_doctest(getattr(knapsack, name).__doc__, {}, name, None, 0)
-    failed, attempted = doctest.DocTestRunner().run(test)
-    assert attempted > failed == 0
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

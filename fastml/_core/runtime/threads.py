@@ -1,5 +1,7 @@
 """How many threads the kernels use."""
 
+from __future__ import annotations
+
 import math
 import os
 from collections.abc import Iterator
@@ -41,9 +43,26 @@ def set_default_count(n: int) -> None:
 
 @contextmanager
 def threads(n: int) -> Iterator[None]:
-    """Use `n` threads in the calls that this thread makes inside the `with` block.
+    """Set the number of threads for the calls that this thread makes inside a ``with`` block.
 
-    -1 means the default count, -2 one fewer, and so on. Results do not depend on the count.
+    Results do not depend on the count. Outside any block, it is FASTML_NUM_THREADS if that is set, and otherwise the
+    least of the cores that the process may use, its CPU quota, and OMP_NUM_THREADS.
+
+    Parameters
+    ----------
+    n : int
+        The number of threads. -1 is the default count, -2 one fewer, and so on. An explicit `n_jobs` overrules it.
+
+    Returns
+    -------
+    context manager
+
+    Examples
+    --------
+    >>> import fastml
+    >>> with fastml.threads(1):
+    ...     fastml.distance.pdist([[0, 0], [3, 4]])
+    array([5.])
     """
     if not isinstance(n, Integral) or n == 0:
         raise ValueError(f"The number of threads (n_jobs) must be a nonzero integer; got {n!r}.")

@@ -1,5 +1,7 @@
 """What the estimators of exact trees share, alone or in a forest: their parameters, targets and predictions."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -30,6 +32,7 @@ from fastml._core.trees.features import (
     learn_categories,
     readable,
 )
+from fastml._core.trees.glossary import documented
 from fastml._core.trees.growth import Gains, GrowthRules, TreeTrainingSet
 from fastml._core.trees.integers import large_integers, long_integers
 from fastml._kernels.tree.criterion import Impurity
@@ -158,6 +161,7 @@ class TreeModel(Estimator):
         return matrix if isinstance(matrix, Csr) else Encoded(matrix, X)
 
 
+@documented
 class RegressionTrees(Regressor, TreeModel):
     _criteria: ClassVar = {
         "squared_error": Impurity.SQUARED_ERROR,
@@ -180,10 +184,20 @@ class RegressionTrees(Regressor, TreeModel):
         return values[:, 0, 0] if self.n_outputs_ == 1 else values[:, :, 0]
 
     def predict(self, X: ArrayLike, check_input: bool = True) -> Array:
-        """The mean target of each row's leaf, or for the absolute error its median. A forest averages its trees."""
+        """The mean target of each row's leaf, or for the absolute error its median. A forest averages its trees.
+
+        Parameters
+        ----------
+        {X, check_input}
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+        """
         return self._predictions(self._values(X))
 
 
+@documented
 class ClassificationTrees(Classifier, TreeModel):
     _criteria: ClassVar = {"gini": Impurity.GINI, "entropy": Impurity.ENTROPY, "log_loss": Impurity.ENTROPY}
     classes_: Any
@@ -222,13 +236,28 @@ class ClassificationTrees(Classifier, TreeModel):
         return self._labels(values.argmax(axis=2))
 
     def predict(self, X: ArrayLike, check_input: bool = True) -> Array:
-        """The class with the greatest `predict_proba`. A tie goes to the smallest label."""
+        """The class with the greatest `predict_proba`. A tie goes to the smallest label.
+
+        Parameters
+        ----------
+        {X, check_input}
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_outputs)
+        """
         return self._predictions(self._values(X))
 
     def predict_proba(self, X: ArrayLike, check_input: bool = True) -> Any:
-        """Each class's share of the weight in each row's leaf; for several outputs, a list of such matrices.
+        """Each class's share of the weight in each sample's leaf. A forest averages its trees.
 
-        A forest averages its trees.
+        Parameters
+        ----------
+        {X, check_input}
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_samples, n_classes), or a list with one for each output
         """
         shares = self._values(X)
         if self.n_outputs_ == 1:
@@ -236,7 +265,16 @@ class ClassificationTrees(Classifier, TreeModel):
         return [shares[:, output, :count] for output, count in enumerate(self.n_classes_)]
 
     def predict_log_proba(self, X: ArrayLike) -> Any:
-        """The logarithm of `predict_proba`."""
+        """The logarithm of `predict_proba`.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        log_probabilities : ndarray of shape (n_samples, n_classes), or a list with one for each output
+        """
         shares = self.predict_proba(X)
         with np.errstate(divide="ignore"):
             return np.log(shares) if self.n_outputs_ == 1 else [np.log(output) for output in shares]

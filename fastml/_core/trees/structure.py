@@ -1,5 +1,7 @@
 """A fitted tree as arrays. Nothing here depends on how it was grown, so any kind of tree is stored and walked so."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
@@ -7,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastml._core.data.validation import Array
+from fastml._core.docstrings import documented
 from fastml._core.storage import State, stamped, upgraded
 from fastml._core.trees.compact import compacted, expanded
 from fastml._core.trees.walker import Walker
@@ -31,10 +34,10 @@ class _Field:
     def __set_name__(self, owner: type, name: str) -> None:
         self.field = _FIELDS[name]
 
-    def __get__(self, tree: "Tree", owner: type | None = None) -> Array:
+    def __get__(self, tree: Tree, owner: type | None = None) -> Array:
         return self if tree is None else tree.nodes[self.field]
 
-    def __set__(self, tree: "Tree", values: Any) -> None:
+    def __set__(self, tree: Tree, values: Any) -> None:
         field, values = tree.nodes[self.field], np.asarray(values)
         if values.shape != field.shape or values.dtype.kind not in ("biuf" if field.dtype.kind == "f" else "biu"):
             raise ValueError(DAMAGED)
@@ -53,7 +56,7 @@ class _Zeros:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __get__(self, tree: "Tree", owner: type | None = None) -> Array:
+    def __get__(self, tree: Tree, owner: type | None = None) -> Array:
         if tree is None:
             return self
         zeros: Array = np.zeros(self.length(tree.node_count), self.dtype)
@@ -61,21 +64,44 @@ class _Zeros:
         return zeros
 
 
+@documented
 class Tree:
-    """Arrays by node, under scikit-learn's names. The root is node 0, and the rest follow depth first.
+    """A fitted tree, as arrays by node under scikit-learn's names. The root is node 0, and the rest follow depth first.
 
-    A leaf has -1 for its children and -2 for its feature and threshold. A row goes left if its value is at most
-    `threshold`; a missing value does if `missing_go_to_left`. Between 64-bit integers, the exact threshold is
-    `threshold + threshold_remainder`.
+    Every array can be edited, and the next prediction follows the edit.
 
-    A categorical split has NaN for its threshold. The categories numbered
-    `category_codes[category_start[node] : category_start[node + 1]]` go the opposite way to missing values, and
-    all others go with them.
+    Attributes
+    ----------
+    children_left, children_right : ndarray of shape (node_count,)
+        Each node's children, or -1 for a leaf.
+    feature : ndarray of shape (node_count,)
+        The feature that it splits on, or -2 for a leaf.
+    threshold : ndarray of shape (node_count,)
+        A row goes left if its value is at most this. It is -2 for a leaf, and NaN for a categorical split.
+    missing_go_to_left : ndarray of shape (node_count,)
+        Whether a missing value goes left.
+    nodes : structured ndarray of shape (node_count,)
+        The records of which those five arrays are views.
+    value : ndarray of shape (node_count, n_outputs, max_n_classes)
+        Each class's share of the node's weight, or the node's prediction.
+    impurity, n_node_samples, weighted_n_node_samples : ndarray of shape (node_count,)
+        The impurity, number and total weight of the training rows that reached it.
+    threshold_remainder : ndarray of shape (node_count,)
+        Between 64-bit integers, the exact threshold is ``threshold + threshold_remainder``.
+    category_start, category_codes : ndarray
+        At a categorical split, the categories numbered ``category_codes[category_start[node] : category_start[node +
+        1]]`` go the opposite way to missing values, and all others go with them.
+    n_features, max_depth : int
+        The number of columns in X, and the most splits between the root and a leaf.
+    n_classes : ndarray of shape (n_outputs,)
+        The number of classes in each output; 1 in regression.
 
-    `value` has shape (nodes, outputs, classes) and holds each class's share of the weight, or the mean target.
-
-    `children_left`, `children_right`, `feature`, `threshold` and `missing_go_to_left` are views of the records in
-    `nodes`. Every array can be edited, and the next prediction follows the edit.
+    Examples
+    --------
+    >>> from fastml.tree import DecisionTreeRegressor
+    >>> tree = DecisionTreeRegressor(max_depth=1).fit([[0], [1], [5], [6]], [1, 2, 7, 9]).tree_
+    >>> tree.children_left.tolist(), tree.threshold.tolist(), tree.value.ravel().tolist()
+    ([1, -1, -1], [3.0, -2.0, -2.0], [4.75, 1.5, 8.0])
     """
 
     n_features: int
@@ -128,7 +154,17 @@ class Tree:
 
     @classmethod
     def from_arrays(cls, **arrays: Any) -> Self:
-        """A tree from the constructor's arguments, with the five views of `nodes` by name in its place."""
+        """Make a tree from its arrays.
+
+        Parameters
+        ----------
+        **arrays
+            The attributes by name, as `to_arrays` returns them, without `nodes`.
+
+        Returns
+        -------
+        tree : Tree
+        """
         fields = {name: arrays.pop(name) for name in _FIELDS}
         tree = cls(nodes=np.zeros(len(fields["children_left"]), NODE), **arrays)
         for name, values in fields.items():
@@ -136,7 +172,12 @@ class Tree:
         return tree
 
     def to_arrays(self) -> dict[str, Any]:
-        """The arguments of `from_arrays` that give this tree. They are not copies."""
+        """The arguments of `from_arrays` that give this tree. They are not copies.
+
+        Returns
+        -------
+        arrays : dict
+        """
         held = {name: array for name, array in vars(self).items() if name not in ("nodes", *_DERIVED)}
         return held | {name: getattr(self, name) for name in _FIELDS}
 
@@ -184,11 +225,25 @@ class Tree:
         return int(self.n_classes.max())
 
     def apply(self, X: Any) -> Array:
-        """The leaf that each row reaches. Categories must be given by their numbers."""
+        """The leaf that each row reaches. Categories must be given by their numbers.
+
+        Parameters
+        ----------
+        {X.sparse}
+
+        Returns
+        -------
+        leaves : ndarray of shape (n_samples,)
+        """
         return self._walker.apply(X)[:, 0]
 
     def parents(self) -> Array:
-        """Each node's parent, or -1. It raises if the arrays do not form a tree."""
+        """Each node's parent, or -1. It raises if the arrays do not form a tree.
+
+        Returns
+        -------
+        parents : ndarray of shape (node_count,)
+        """
         Walker([self])  # checks types and lengths
         splits = np.flatnonzero(self.children_left != LEAF)
         children = np.stack([self.children_left[splits], self.children_right[splits]])
@@ -207,7 +262,12 @@ class Tree:
         return parents
 
     def compute_node_depths(self) -> Array:
-        """Each node's depth, the root's being 1."""
+        """Each node's depth, the root's being 1.
+
+        Returns
+        -------
+        depths : ndarray of shape (node_count,)
+        """
         above = self.parents()
         depths = np.ones(self.node_count, np.int64)
         while (climbing := np.flatnonzero(above >= 0)).size:  # each round doubles the stride
@@ -216,7 +276,16 @@ class Tree:
         return depths
 
     def decision_path(self, X: Any) -> Any:
-        """A SciPy CSR matrix of rows by nodes, with 1 at the nodes that each row passes through."""
+        """A SciPy CSR matrix of rows by nodes, with 1 at the nodes that each row passes through.
+
+        Parameters
+        ----------
+        {X.sparse}
+
+        Returns
+        -------
+        indicator : sparse matrix of shape (n_samples, node_count)
+        """
         from scipy.sparse import csr_matrix
 
         nodes = self.apply(X)
