@@ -1,9 +1,11 @@
-"""The manual's examples and the example programs run."""
+"""The manual's examples and the example programs run, and the README's table of names is true."""
 
+import fnmatch
 import re
 import runpy
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import matplotlib
@@ -12,6 +14,8 @@ import pandas as pd
 import pytest
 
 import fastml
+from fastml import backend
+from fastml.backend._catalogue import targets
 
 pytestmark = [pytest.mark.any_isa, pytest.mark.filterwarnings("ignore::UserWarning")]
 
@@ -38,6 +42,58 @@ def test_code_runs_and_links_lead_somewhere(page):
 def test_every_public_name_has_a_docstring():
     topics = [getattr(fastml, name) for name in fastml._TOPICS]
     assert [name for topic in topics for name in topic.__all__ if not getattr(topic, name).__doc__] == []
+
+
+# The peers' functions that gain because they call one that the backend takes, with arguments that show it.
+POINTS = np.arange(12.0).reshape(6, 2) ** 2
+INDIRECT = {
+    "scipy.cluster.hierarchy": dict.fromkeys(
+        ["single", "complete", "average", "weighted", "centroid", "median", "ward"], (POINTS,)
+    ),
+    "sklearn.cluster": {"dbscan": (POINTS,)},
+    "sklearn.linear_model": {"lasso_path": (POINTS, POINTS[:, 0])},
+    "sklearn.metrics.pairwise": {"pairwise_distances_chunked": (POINTS,)},
+    "sklearn.neighbors": {"kneighbors_graph": (POINTS, 2), "radius_neighbors_graph": (POINTS, 50)},
+}
+
+
+@pytest.mark.parametrize(("module", "name"), [(module, name) for module in INDIRECT for name in INDIRECT[module]])
+def test_the_backend_reaches_functions_that_it_does_not_patch(module, name):
+    with backend.enabled():
+        backend.report(reset=True)
+        list(getattr(import_module(module), name)(*INDIRECT[module][name]))
+        assert re.match(r"fastml ran ([1-9]\d*) of \1 calls", backend.report(reset=True))
+
+
+def named(text, names):
+    """Those of the names that the text quotes, where * stands for any ending. Each quotation must match one."""
+    matches = {pattern: fnmatch.filter(names, pattern) for pattern in re.findall(r"`([\w*]+)`", text)}
+    assert [pattern for pattern in matches if not matches[pattern]] == []
+    return {name for pattern in matches for name in matches[pattern]}
+
+
+def test_the_table_of_names_is_true():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    rows = re.findall(r"^\| `((?:scipy|sklearn)[\w.]+)` \|(.*)\|(.*)\|$", readme, re.MULTILINE)
+    namesakes = {f"sklearn.{topic}" for topic in [*fastml._TOPICS, "metrics.pairwise"] if find_spec(f"sklearn.{topic}")}
+    assert {row[0] for row in rows} == namesakes | {"scipy.spatial.distance", "scipy.cluster.hierarchy"}
+    unlisted = {(target.module, target.name) for target in targets()}
+    for peer, taken, imported in rows:
+        theirs, ours = import_module(peer), re.sub(r"sklearn|scipy\.\w+", "fastml", peer)
+        shared = {name for name in import_module(ours).__all__ if hasattr(theirs, name)}
+        if ours == "fastml.metrics":  # it repeats some of the next row's
+            shared -= {"pairwise", *fastml.metrics.pairwise.__all__}
+        patched = {name for name in shared if (peer, name) in unlisted}
+        unlisted -= {(peer, name) for name in patched}
+        indirect = set(INDIRECT.get(peer, ()))
+        listed = named(taken, dir(theirs)) | (indirect if "shorthands" in taken else set())
+        assert listed == patched | indirect
+        if "the rest, except" in imported:
+            assert named(imported, theirs.__all__) == set(theirs.__all__) - shared
+        else:
+            assert named(imported, dir(theirs)) == shared - listed
+    lacking = {name for _, name in unlisted}
+    assert named(re.search(r"The backend also speeds up[^.]*", readme)[0], lacking) == lacking
 
 
 @pytest.fixture

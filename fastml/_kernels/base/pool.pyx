@@ -11,6 +11,7 @@ counts toward its progress. Only such tasks touch Python.
 
 from contextvars import ContextVar, copy_context
 
+cimport cython
 from cpython.contextvars cimport get_value
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pycapsule cimport PyCapsule_GetPointer
@@ -37,10 +38,10 @@ cdef extern from "system.h" nogil:
 cdef extern from "Python.h" nogil:
     """
     #if PY_VERSION_HEX < 0x030D0000
-    #define PyTime_MonotonicRaw(result) (*(result) = _PyTime_GetMonotonicClock())
+    #define PyTime_PerfCounterRaw(result) (*(result) = _PyTime_GetPerfCounter())
     #endif
     """
-    void PyTime_MonotonicRaw(int64_t* result)
+    void PyTime_PerfCounterRaw(int64_t* result)
 
 cdef enum:
     MOST_THREADS = 1024
@@ -150,8 +151,9 @@ cpdef int thread_count() except -1:
 
 
 cdef double now() noexcept nogil:
+    """In seconds. Before Python 3.13, the monotonic clock on Windows moves only every 16 ms."""
     cdef int64_t nanoseconds = 0
-    PyTime_MonotonicRaw(&nanoseconds)
+    PyTime_PerfCounterRaw(&nanoseconds)
     return nanoseconds * 1e-9
 
 
@@ -262,9 +264,10 @@ cdef void share(Job job, Task task, Py_ssize_t n_chunks, int n_workers) noexcept
 
 cdef void stop_with(Job job, error) noexcept:
     """Of several errors, the first is kept."""
-    if not atomic_get(&job.stopped):
-        job.error = error
-        atomic_set(&job.stopped, RAISED)
+    with cython.critical_section(job):  # without the GIL, two workers could get here at once
+        if not atomic_get(&job.stopped):
+            job.error = error
+            atomic_set(&job.stopped, RAISED)
 
 
 cdef void poll(Job job) noexcept nogil:
