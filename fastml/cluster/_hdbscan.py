@@ -92,8 +92,8 @@ class HDBSCAN(Clusterer):
     min_cluster_size : int, default=5
         The fewest samples in a cluster.
     min_samples : int, default=None
-        A sample's core distance is that to its nearest `min_samples`, counting itself. More makes more of the samples
-        noise. None is `min_cluster_size`.
+        A sample's core distance is the least within which it has this many samples, counting itself. A higher number
+        leaves more noise. None is `min_cluster_size`.
     cluster_selection_epsilon : float, default=0.0
         Clusters that part below this distance stay together.
     max_cluster_size : int, default=None

@@ -68,7 +68,7 @@ def _descend(layout: Layout, stages: list[_Stage], learning_rate: float, least_g
 class TSNE(Transformer):
     """t-SNE: place samples on a map of up to three dimensions, so that near neighbours stay near.
 
-    The neighbours are exact. The repulsion between distant points is approximated, within about 1% at the default
+    The neighbours are exact. The repulsion between distant points is approximated, typically within 1% at the default
     `angle`. There is no `transform` for new samples.
 
     Parameters

@@ -11,6 +11,7 @@ import pytest
 import fastml
 from fastml._core.docstrings import documented
 from fastml._core.estimator import Estimator
+from fastml.backend._catalogue import targets
 
 pytestmark = pytest.mark.any_isa
 
@@ -174,6 +175,18 @@ def test_its_example_runs_and_sets_only_what_is_described(thing, scratch, estima
         assert fitted, "The example must fit it."
         found = {name for model in fitted for name in dir(model) if re.fullmatch(r"[a-zA-Z]\w*_", name)}
         assert found - entries(thing, "Attributes").keys() == set()
+
+
+def test_the_backend_leaves_the_peers_help_as_it_was():
+    def help_texts():
+        for target in targets():
+            thing = getattr(import_module(target.module), target.name)
+            for part in (thing, *(getattr(thing, name) for name in target.methods or ())):
+                yield part.__doc__, str(inspect.signature(part))
+
+    before = list(help_texts())
+    with fastml.backend.enabled():
+        assert list(help_texts()) == before
 
 
 def test_shared_entries_are_filled_in():
