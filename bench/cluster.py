@@ -63,15 +63,15 @@ def defaults_job(name: str, k: int, goal: float, make: Callable[[], Array]) -> J
 
 
 JOBS = [
-    rounds_job("blobs 1,000,000 x 2", 100, 2.5, lambda: blobs(100, 0.3, 1_000_000, 2)),
-    rounds_job("blobs 200,000 x 32", 64, 2, lambda: blobs(100, 2, 200_000, 32)),
-    rounds_job("float32 blobs 200,000 x 128", 1000, 2, lambda: blobs(300, 3, 200_000, 128, 0, np.float32), True),
-    rounds_job("digits", 10, 2, digits, True),
-    rounds_job("digits", 256, 3, digits, True),
+    rounds_job("blobs 1,000,000 x 2", 100, 3.5, lambda: blobs(100, 0.3, 1_000_000, 2)),
+    rounds_job("blobs 200,000 x 32", 64, 3, lambda: blobs(100, 2, 200_000, 32)),
+    rounds_job("float32 blobs 200,000 x 128", 1000, 3, lambda: blobs(300, 3, 200_000, 128, 0, np.float32), True),
+    rounds_job("digits", 10, 3, digits, True),
+    rounds_job("digits", 256, 5, digits, True),
     rounds_job("uniform 200,000 x 16", 50, 1, lambda: uniform(200_000, 16)),
-    rounds_job("float32 uniform 100,000 x 100", 100, 1, lambda: uniform(100_000, 100).astype(np.float32), True),
+    rounds_job("float32 uniform 100,000 x 100", 100, 1.5, lambda: uniform(100_000, 100).astype(np.float32), True),
     rounds_job("150 x 4", 3, 1, lambda: blobs(3, 1, 150, 4)),
-    defaults_job("digits", 64, 4, digits),
+    defaults_job("digits", 64, 6, digits),
     defaults_job("150 x 4", 3, 1, lambda: blobs(3, 0.3, 150, 4)),
     Job(
         "silhouette, 20,000 x 16",

@@ -13,6 +13,7 @@ from fastml._kernels.hierarchy.duplicates import distances_among, originals_in_d
 from fastml.hierarchy._input import GivenDistances, Points
 
 _MOST_DISTINCT = 0.9  # the share of the points beyond which reducing them does not pay
+_LARGE_MASS = 0.01  # unless this share of the points are copies of one, and the points are cheap to reduce
 _SAMPLE = 8192  # rows that are looked at first
 _LEAST_REPEATS = _SAMPLE // 100  # among those, for all the rows to be worth hashing
 
@@ -37,7 +38,8 @@ def without_copies(source: Points | GivenDistances) -> Copies | None:
         return None
     counts = np.bincount(originals)
     distinct = counts.nonzero()[0]
-    if len(distinct) > _MOST_DISTINCT * source.n or (reduced := _take(source, distinct)) is None:
+    has_mass = isinstance(source, Points) and counts.max() > 1 + _LARGE_MASS * source.n
+    if (len(distinct) > _MOST_DISTINCT * source.n and not has_mass) or (reduced := _take(source, distinct)) is None:
         return None
     return Copies(reduced, distinct, counts[distinct].astype(np.float64), originals)
 

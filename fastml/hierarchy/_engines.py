@@ -168,11 +168,11 @@ def _by_knn(source: Source, method: Method, sizes: Array | None) -> Array:
     clusters = KnnLinkage(tile, method, distances, neighbours, sizes)
     if zero_is_copy:  # each point's nearest is then the first of its copies
         clusters.merge_copies(neighbours[:, 0])
-    clusters.merge_while_plentiful()
+    clusters.merge_proved(most_members=k)
     while longer := next_list_length(n, k, clusters.n_alive):
         k = longer
         clusters.relist(*finder.nearest(k))
-        clusters.merge_while_plentiful()
+        clusters.merge_proved(most_members=k)
     del finder  # its tree or codes make way for the matrix
 
     require_memory(8 * clusters.n_alive**2, what, _SAVE_MEMORY)

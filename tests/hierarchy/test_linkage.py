@@ -15,6 +15,7 @@ from fastml._kernels.hierarchy.merging import Method, traits_of
 from fastml.cluster import AgglomerativeClustering
 from fastml.distance import pdist, squareform
 from fastml.hierarchy import _engines, _plan, fcluster, linkage
+from fastml.hierarchy._input import read
 
 METHODS = ["single", "complete", "average", "weighted", "ward", "centroid", "median"]
 
@@ -52,6 +53,24 @@ def test_storing_the_distances_gives_the_same_tree(method, stores, monkeypatch):
     monkeypatch.setattr(_engines, "stores_distances", lambda *_: stores)
     X = sample("blobs", 1500, 3)
     assert_same_tree(linkage(X, method), peer.linkage(X, method))
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize("method", ["complete", "average", "weighted"])
+def test_growing_gaps_leave_a_small_matrix(method, shuffled, monkeypatch, rng):
+    X = np.cumsum(1.002 ** np.arange(2000))[:, None] * np.ones(2)
+    X = rng.permutation(X) if shuffled else X
+    sizes, measure = [], _engines.cluster_distances
+    monkeypatch.setattr(_engines, "cluster_distances", lambda left: sizes.append(left.n_alive) or measure(left))
+    assert_same_tree(linkage(X, method), peer.linkage(X, method))
+    assert sizes[0] < len(X) / 4
+
+
+def test_one_mass_of_copies_among_distinct_points_is_set_aside(rng):
+    X = rng.normal(size=(1000, 3))
+    X[:50] = 0
+    assert _engines.without_copies(read(X, None, {})).source.n == 951
+    assert_allclose(linkage(X, "ward")[:, 2], peer.linkage(X, "ward")[:, 2])
 
 
 def test_an_unknown_method_has_no_traits():

@@ -155,7 +155,7 @@ cdef inline void symmetrise_square(
 
 
 def cluster_distances(KnnLinkage clusters not None):
-    """The distances among the clusters that `merge_while_plentiful` left, in the layout that LanceWilliams takes."""
+    """The distances among the clusters that `merge_proved` left, in the layout that LanceWilliams takes."""
     cdef ClusterDistances job = ClusterDistances.__new__(ClusterDistances)
     cdef Tile tile = clusters.tile
     cdef Py_ssize_t slot, n = clusters.n_points, m = clusters.n_alive

@@ -51,6 +51,7 @@ cdef struct LinkageRow:  # a row of SciPy's linkage matrix
 
 cdef struct ClusterState:  # its times are counts of merges made
     Py_ssize_t point  # any one of its points
+    Py_ssize_t n_members  # its points, not counting the copies that they stand for
     Py_ssize_t formed_at  # GONE once it is absorbed
     Py_ssize_t searched_at  # when its neighbours were listed, or -1
     double height

@@ -27,7 +27,7 @@ cdef enum:
     CHAIN_SEARCHES = 3  # the most that the chain spends on a merge, on average
     DEFAULT_ALLOWANCE = 6  # more than the chain's, as a round's searches run side by side
     SLOTS_PER_SEARCH = 64  # a round's passes over so many slots are charged as one search
-    SCARCE = 50  # a round with less than one merge to so many clusters ends `merge_while_plentiful`
+    SCARCE = 50  # a round with less than one merge to so many clusters is the last of `merge_proved`
     FEW_TO_COMPACT = 32  # clusters too few to repay a compaction
     FEW_TO_CHECK = 256  # slots whose search is too short to be worth a look for Ctrl-C
 
@@ -75,7 +75,7 @@ cdef class Clusters(Job):
         self.stale = self.new_indices(n)
         self.batch = <Merge*>self.allocate(n // 2, sizeof(Merge))
         for slot in range(n):
-            self.clusters[slot] = ClusterState(point=slot, formed_at=0, searched_at=-1, height=-INFINITY)
+            self.clusters[slot] = ClusterState(point=slot, n_members=1, formed_at=0, searched_at=-1, height=-INFINITY)
             self.sizes[slot] = 1 if sizes is None else sizes[slot]
         if earlier is None:
             self.n_points = n
@@ -86,6 +86,7 @@ cdef class Clusters(Job):
             self.n_merges = earlier.n_merges
             for slot in range(n):
                 self.clusters[slot].point = earlier.clusters[slot].point
+                self.clusters[slot].n_members = earlier.clusters[slot].n_members
                 self.clusters[slot].height = earlier.clusters[slot].height
                 self.sizes[slot] = earlier.sizes[slot]
         self.track(self.n_points - 1)
@@ -157,24 +158,31 @@ cdef class Clusters(Job):
                     credit += self.allowance * n_merged - cost
                 else:
                     n_wanted = 1 + <Py_ssize_t>((cost - credit) / self.allowance)
-                    credit += self.allowance * follow_chain(self, chain, n_wanted)
+                    credit += self.allowance * follow_chains(self, chain, n_wanted)
                 if self.crowded():
                     self.renumber()
                 self.check()
         return self.merges
 
-    def merge_while_plentiful(self):
-        """Begin a reducible linkage, by rounds until one merges few clusters. It leaves the slots renumbered.
+    def merge_proved(self, Py_ssize_t most_members):
+        """Begin a reducible linkage, with the merges that searches can prove. It leaves the slots renumbered.
 
-        Here alone, a search that finds only a lower bound may list the cluster itself, at that distance.
+        Here alone, a search that finds only a lower bound may list the cluster itself, at that distance. Rounds go on
+        until one merges few clusters. Chains then make the merges that wait on one another, as along a line of
+        growing gaps, among clusters of up to `most_members`.
         """
-        cdef Py_ssize_t n_merged
+        cdef Py_ssize_t* chain = self.new_indices(self.width)
+        cdef Py_ssize_t slot
         with nogil:
             while self.n_alive > 1:
-                n_merged = reciprocal_round(self, list_stale(self))
-                if n_merged * SCARCE < self.n_alive:
+                if reciprocal_round(self, list_stale(self)) * SCARCE < self.n_alive:
                     break
                 self.check()
+            if self.n_alive > 1:
+                list_neighbours(self, self.stale, list_stale(self))
+            for slot in range(self.width):
+                while is_alive(self, slot) and follow_chain(self, chain, slot, most_members):
+                    pass
             self.renumber()
 
     def merge_nearest_first(self):
@@ -280,28 +288,43 @@ cdef Py_ssize_t reciprocal_round(Clusters self, Py_ssize_t n_stale) except -1 no
     return count
 
 
-cdef Py_ssize_t follow_chain(Clusters self, Py_ssize_t* chain, Py_ssize_t n_wanted) except -1 nogil:
-    """Merge by the nearest-neighbour chain until it is empty after `n_wanted` merges, and return how many it made.
+cdef Py_ssize_t follow_chains(Clusters self, Py_ssize_t* chain, Py_ssize_t n_wanted) except -1 nogil:
+    """Follow chains until they have made `n_wanted` merges or the slots are crowded, and return how many they made."""
+    cdef Py_ssize_t n_merged = 0, first_alive = 0
+    while self.n_alive > 1 and n_merged < n_wanted and not (n_merged and self.crowded()):
+        while not is_alive(self, first_alive):
+            first_alive += 1
+        n_merged += follow_chain(self, chain, first_alive, GONE)
+    return n_merged
+
+
+cdef Py_ssize_t follow_chain(
+    Clusters self, Py_ssize_t* chain, Py_ssize_t start, Py_ssize_t most_members
+) except -1 nogil:
+    """Merge by the nearest-neighbour chain from one cluster until the chain is empty, and return how many it made.
 
     Each cluster in `chain` [width] was the nearest of the one before it. The distances fall strictly, so it ends
     in a reciprocal pair, and by reducibility the rest is still a chain when that pair has merged.
+
+    A cluster is stuck if it lists itself or has over `most_members`. So is one that waits for a stuck cluster, and
+    it then lists itself, so that no later chain goes the same way. A `most_members` of GONE says that none can be.
     """
-    cdef Py_ssize_t length = 0, n_merged = 0, first_alive = 0, a, b
-    while self.n_alive > 1 and (length > 0 or n_merged < n_wanted):
-        if n_merged > 0 and self.crowded():
+    cdef Py_ssize_t length = 1, n_merged = 0, a, b
+    chain[0] = start
+    while length and self.n_alive > 1:
+        if n_merged and most_members == GONE and self.crowded():
             break
-        if length == 0:
-            while not is_alive(self, first_alive):
-                first_alive += 1
-            chain[0] = first_alive
-            length = 1
         a = chain[length - 1]
-        if not is_alive(self, a):
+        if not is_alive(self, a) or is_stuck(self, a, most_members):
             length -= 1
             continue
         if not is_current(self, a, a):
             find_nearest(self, a)
+            continue
         b = self.neighbours[a]
+        if self.clusters[b].n_members > most_members:
+            self.neighbours[a] = a
+            continue
         # An outdated distance is still a lower bound, and may show without a search that b has none nearer.
         if not is_current(self, b, b) and (self.clusters[b].searched_at < 0 or self.distances[b] < self.distances[a]):
             find_nearest(self, b)
@@ -310,12 +333,20 @@ cdef Py_ssize_t follow_chain(Clusters self, Py_ssize_t* chain, Py_ssize_t n_want
             commit(self, 1, reducible=True)
             n_merged += 1
             length -= 1
+        elif is_stuck(self, b, most_members):
+            self.neighbours[a] = a
         else:
             if length == self.width:  # only rounding could make it so long, and a chain may begin anywhere
                 length = 0
             chain[length] = b
             length += 1
     return n_merged
+
+
+cdef inline bint is_stuck(Clusters self, Py_ssize_t slot, Py_ssize_t most_members) noexcept nogil:
+    if self.clusters[slot].n_members > most_members:
+        return True
+    return is_current(self, slot, slot) and self.neighbours[slot] == slot
 
 
 cdef Py_ssize_t build_heap(Clusters self, double* keys, Py_ssize_t* slots) noexcept nogil:
@@ -341,6 +372,7 @@ cdef int commit(Clusters self, Py_ssize_t count, bint reducible) except -1 nogil
         kept, absorbed = &self.clusters[merge.a], &self.clusters[merge.b]
         # Rounding must not put a merge below one of its parts, or sorting would swap them.
         kept.height = max(merge.distance, kept.height, absorbed.height) if reducible else merge.distance
+        kept.n_members += absorbed.n_members
         kept.formed_at = self.n_merges
         absorbed.formed_at = GONE
         self.sizes[merge.a] += self.sizes[merge.b]
