@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._core.data.validation import Array
-from fastml._core.linalg.samples import affine
+from fastml._core.linalg.samples import affine, dot
 from fastml._core.linalg.scatter import Scatter
 from fastml._kernels.linalg.cholesky import cholesky
 
@@ -17,7 +17,6 @@ TRUSTED = 1e8  # the amplification of rounding error up to which a Gram matrix k
 _REFINABLE = 1e12  # and up to which refinement wins them all back in a few steps
 NEGLIGIBLE = 2e-12  # a combination of unit columns that is shorter than this is zero
 _MOST_GATHERED = 1e-6  # beyond this, a column's own last bit dwarfs what arithmetic on its spread can add
-_LEAST_FOR_HALVES = 400  # NumPy's products wake threads that then spin, which a smaller matrix does not repay
 
 
 class Factor(NamedTuple):
@@ -72,31 +71,19 @@ def staircase(columns: Array, sizes: Array, noise: Array) -> tuple[Array, Array]
     return turn, rows
 
 
+def weighted_trace(half: Array, weights: Array) -> float:
+    """The sum of the diagonal of half half', with a weight for each entry."""
+    return dot(weights, np.einsum("ij,ij->i", half, half))
+
+
 def by_cholesky(matrix: Array, most_amplification: float = TRUSTED) -> Factor | None:
     """The factor of a matrix with a positive diagonal, if it is well conditioned."""
     with np.errstate(all="ignore"):
-        if (pair := _triangles(matrix)) is None:  # which are as accurate as if the matrix had been scaled
+        if (pair := cholesky(matrix)) is None:  # which are as accurate as if the matrix had been scaled
             return None
         root, half = pair
-        amplification = float(np.einsum("i,ij,ij->", matrix.diagonal(), half, half))  # the scaled inverse's trace
+        amplification = weighted_trace(half, matrix.diagonal())  # that of the scaled inverse
     return Factor(root, half, half[:, :0], amplification) if amplification < most_amplification else None
-
-
-def _triangles(matrix: Array) -> tuple[Array, Array] | None:
-    """Cholesky's factor and its inverse. A large matrix goes by halves, so that most of the work is products."""
-    if len(matrix) < _LEAST_FOR_HALVES:
-        return cholesky(matrix)
-    h = len(matrix) // 2
-    root, half = np.zeros(matrix.shape), np.zeros(matrix.shape)
-    if (first := _triangles(matrix[:h, :h])) is None:
-        return None
-    root[:h, :h], half[:h, :h] = first
-    root[:h, h:] = corner = first[1].T @ matrix[:h, h:]
-    if (second := _triangles(matrix[h:, h:] - corner.T @ corner)) is None:
-        return None
-    root[h:, h:], half[h:, h:] = second
-    half[:h, h:] = -(half[:h, :h] @ corner) @ half[h:, h:]
-    return root, half
 
 
 def factorise(scatter: Scatter, penalty: Array | None = None) -> Factor:
@@ -111,7 +98,7 @@ def factorise(scatter: Scatter, penalty: Array | None = None) -> Factor:
         matrix, noise = matrix[np.ix_(live, live)], noise[live]
     most = TRUSTED if penalty is None else _REFINABLE  # a penalty leaves no standard errors to find
     part = by_cholesky(matrix, most)
-    if part is None or np.einsum("i,ij,ij->", noise * noise, part.half, part.half) >= 1:
+    if part is None or weighted_trace(part.half, noise * noise) >= 1:
         part = _UnitColumns(scatter, matrix, live, noise, penalty).factorise()
     if whole:
         return part

@@ -10,10 +10,9 @@ from fastml._core.data.validation import Array
 from fastml._core.linalg.samples import Samples, SparseDeviations, rough_mean
 from fastml._core.runtime.limits import require_memory
 from fastml._kernels.linalg.gram import gram
-from fastml._kernels.linalg.moments import moments
 
 _SAFE_SQUARE = SAFE**2
-_FEW_TARGETS = 32  # so many, or as many as there are features, cost little in the features' own pass
+_FEW_TARGETS = 32  # whose products with each other cost little
 
 
 class Scatter(NamedTuple):
@@ -51,70 +50,63 @@ def measure_scatter(samples: Samples, *, float32: bool = False, least_unit: floa
         squares = scatter.matrix.diagonal()
         if float32:
             return scatter if 1e-15 < squares.max() < 1e35 else measure_scatter(samples)
-        if all(1 / _SAFE_SQUARE < square < _SAFE_SQUARE for square in squares.tolist()):
+        if _are_safe(squares):
             return scatter
     safe = samples.in_safe_units(least=least_unit)
-    return scatter if safe is samples else _dense(safe, False)
+    return scatter if safe is samples else _dense(safe)
 
 
 def measure_regression(samples: Samples, least_unit: float = 0) -> tuple[Scatter, Targets]:
     """The scatter of the features, and the targets' sums, in time and memory that are linear in the targets."""
     d, count = samples.X.shape[1], samples.Y.shape[1]
-    if count <= max(d, _FEW_TARGETS):
+    if count <= _FEW_TARGETS:
         whole = measure_scatter(samples, least_unit=least_unit)
         scatter = Scatter(whole.samples, whole.origin[:d], whole.offset[:d], whole.matrix[:d, :d], whole.sums)
         return scatter, Targets(whole.mean[d:], whole.matrix[:d, d:], whole.matrix.diagonal()[d:].copy())
     _require_room(d)
-    samples = samples.in_safe_units(least=least_unit)
-    features = samples.with_targets(np.arange(0))
     if isinstance(samples.X, Csr):
+        samples = samples.in_safe_units(least=least_unit)
         Y, mean = samples.deviations(samples.Y)
         targets = Targets(mean, SparseDeviations(samples).transposed_times(Y), np.einsum("ij,ij->j", Y, Y))
-        return _sparse(features)._replace(samples=samples), targets
-    scatter = _dense(features, False)._replace(samples=samples)
-    return scatter, _many_targets(scatter)
+        return _sparse(samples.with_targets(np.arange(0)))._replace(samples=samples), targets
+    with np.errstate(all="ignore"):
+        found = _dense(samples, whole=False)
+    if not _are_safe(found.matrix[d]) and (safe := samples.in_safe_units(least=least_unit)) is not samples:
+        found = _dense(safe, whole=False)
+    scatter = Scatter(found.samples, found.origin[:d], found.offset[:d], found.matrix[:d, :d], found.sums)
+    return scatter, Targets(found.mean[d:], found.matrix[:d, d:], found.matrix[d, d:].copy())
 
 
-def _many_targets(scatter: Scatter) -> Targets:
-    samples, count = scatter.samples, scatter.samples.Y.shape[1]
-    mean = np.zeros(count)
-    if samples.centred:
-        origin = rough_mean(samples.Y, samples.weights)
-        mean = origin + moments(samples.Y, origin, samples.weights)[1] / samples.total
-    cross, squares = np.zeros((len(scatter.matrix), count)), np.zeros(count)
-    start = 0
-    for rows, roots in samples.blocks(max(128, 200_000 // count)):
-        Y = samples.Y[start : start + len(rows)] - mean
-        if samples.weights is not None:
-            Y *= roots
-        cross += ((rows - scatter.origin - scatter.offset) * roots).T @ Y
-        squares += np.einsum("ij,ij->j", Y, Y)
-        start += len(rows)
-    return Targets(mean, cross, squares)
+def _are_safe(squares: Array) -> bool:
+    return bool(squares.min() > 1 / _SAFE_SQUARE and squares.max() < _SAFE_SQUARE)
 
 
 def _require_room(size: int) -> None:
     require_memory(32.0 * size * size, f"The covariance of {size:,} columns", "Use fewer features.")
 
 
-def _dense(samples: Samples, float32: bool) -> Scatter:
+def _dense(samples: Samples, float32: bool = False, *, whole: bool = True) -> Scatter:
+    """Unless `whole`, the matrix has only the features' rows, and then one that holds the diagonal."""
     X, Y, weights = samples.X, samples.Y, samples.weights
     assert not isinstance(X, Csr)
     if not samples.centred:
         origin = np.zeros(len(samples.units))
-        sums = gram(X, Y, origin, weights, float32)
+        sums = gram(X, Y, origin, weights, float32, whole)
         return Scatter(samples, origin, origin, sums[:-1, :-1], sums[-1, : X.shape[1]])
     mean = rough_mean(X, weights)
     if Y.size:
         mean = np.concatenate([mean, rough_mean(Y, weights)])
     for _ in range(3):  # again only if the few rows were so unlike the rest that the correction would cancel
         origin = mean.astype(np.float32).astype(np.float64) if float32 else mean
-        sums = gram(X, Y, origin, weights, float32)
+        sums = gram(X, Y, origin, weights, float32, whole)
         offset = sums[-1, :-1] / sums[-1, -1]
-        correction = offset[:, None] * sums[-1, :-1]
-        if not np.count_nonzero(correction.diagonal() > 0.9 * sums.diagonal()[:-1]):
+        excess = offset * sums[-1, :-1]  # of each square, over that about the mean
+        if not np.count_nonzero(excess > 0.9 * (sums.diagonal() if whole else sums[-2])[:-1]):
             break
         mean = origin + offset
+    correction = offset[: len(sums) - 1, None] * sums[-1, :-1]
+    if not whole:
+        correction[-1] = excess
     return Scatter(samples, origin, offset, np.subtract(sums[:-1, :-1], correction, out=correction))
 
 
@@ -129,7 +121,13 @@ def _sparse(samples: Samples) -> Scatter:
     return Scatter(samples, np.append(Z.origin, y_mean), np.append(Z.offset, 0 * y_mean), matrix, sums)
 
 
+def column_products(Z: Array) -> Array:
+    """Z'Z."""
+    return gram(Z, np.empty((len(Z), 0)), np.zeros(Z.shape[1]), None, False)[:-1, :-1]
+
+
 def row_products(Z: Array) -> Array:
-    """Z Z', for a matrix with more columns than rows."""
-    require_memory(16.0 * Z.size + 32.0 * len(Z) ** 2, f"The products of {len(Z):,} rows", "Use fewer samples.")
-    return gram(np.ascontiguousarray(Z.T), np.empty((Z.shape[1], 0)), np.zeros(len(Z)), None, False)[:-1, :-1]
+    """Z Z', for a float64 matrix with more columns than rows."""
+    require_memory(8.0 * Z.size + 32.0 * len(Z) ** 2, f"The products of {len(Z):,} rows", "Use fewer samples.")
+    # The kernel reads targets with any strides, so all rows but one go in as those, with no copy.
+    return gram(np.ascontiguousarray(Z[:1].T), Z[1:].T, np.zeros(len(Z)), None, False)[:-1, :-1]

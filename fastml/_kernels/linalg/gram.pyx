@@ -12,14 +12,17 @@ from libc.string cimport memcpy, memset
 from fastml._kernels.base.narrow cimport float_mul_add, splat32
 from fastml._kernels.base.pool cimport Task
 from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div, prefetch, round_up
-from fastml._kernels.base.simd cimport LANES, load, splat, store, vec
+from fastml._kernels.base.simd cimport LANES, load, mul_add, splat, store, vec
 from fastml._kernels.linalg.matmul cimport Strided
-from fastml._kernels.linalg.patch cimport PANEL_BYTES, PANEL_VECTORS, PATCH_ROWS, Patch, add_patch
+from fastml._kernels.linalg.patch cimport PANEL_BYTES, PANEL_VECTORS, PATCH_ROWS, Patch, add_patch, add_to
 from fastml._kernels.linalg.row_stream cimport RowStream, count_segments
 
 cdef enum:
     FLOATS_PER_VECTOR = 2 * LANES  # a patch starts and ends on a multiple of this, or of its half
     SLOW_BLOCK_SIZE = 256  # with more columns, a block takes long enough to look for Ctrl-C after each
+    TILE_ROWS = 96  # a multiple of FLOATS_PER_VECTOR
+    LEAST_TILES_TO_SHARE = 6  # with fewer, a round of them is too short to repay itself
+    GATHERED_ROWS = 8  # which fill a cache line of each row that mirrors them
 
 
 cdef Py_ssize_t rows_per_block(Py_ssize_t size) noexcept:
@@ -38,58 +41,105 @@ cdef inline vec floats_times(vec floats, float factor) noexcept nogil:
 cdef class GramMatrix(RowStream):
     """Call `prepare`, and then `compute`.
 
-    A task sums one segment of the rows for one band of the upper triangle, which is every `n_bands`-th panel of its
-    columns. There are several bands only where there are fewer segments than threads.
+    Each segment of the rows has sums of its own, to which its blocks are added in order. A task is a whole segment,
+    unless they are too few to go round. Then the threads pack some blocks together, and a task adds those to one tile.
     """
 
-    cdef int prepare(self, X, const double[:, ::1] Y, const double[::1] origin, bint float32) except -1:
+    cdef int prepare(self, X, const double[:, :] Y, const double[::1] origin, bint float32, bint whole) except -1:
         """X is (n, d), Y (n, t) and origin (d + t,). With `float32`, there can be no targets."""
-        cdef Py_ssize_t worker, n = X.shape[0], d = X.shape[1], size = d + Y.shape[1] + 1
+        cdef Py_ssize_t i, n = X.shape[0], d = X.shape[1], size = d + Y.shape[1] + 1
         if Y.shape[0] != n or origin.shape[0] != size - 1:
             raise ValueError("The shapes do not agree.")
-        self.open(X, origin[:d], float32, n * (size + 30.0) * size * 0.01)
+        self.size = size
+        self.height = size if whole else d
+        self.open(X, origin[:d], float32, n * (2.0 * size - self.height + 30) * self.height * 0.01)
         self.Y = Y
         self.y_origin = origin[d:]
-        self.size = size
         self.padded_size = round_up(size, FLOATS_PER_VECTOR)
+        self.padded_height = round_up(self.height, FLOATS_PER_VECTOR)
 
-        self.block_rows = min(max(n, 1), rows_per_block(size))
+        self.block_rows = min(max(n, 1), rows_per_block(self.height))
         self.n_blocks = ceil_div(n, self.block_rows)
         self.n_panels = ceil_div(size * self.itemsize, PANEL_BYTES)
         self.panel_pitch = (self.block_rows + 1) * PANEL_BYTES  # a multiple of 4 kB would crowd the cache's sets
-        self.n_segments = count_segments(self.n_blocks // 2, self.padded_size * self.padded_size * sizeof(double))
-        self.n_bands = min(ceil_div(self.n_threads, self.n_segments), self.n_panels)
+        self.cut_tiles()
+        self.n_segments = count_segments(
+            self.n_blocks // (2 + self.height // 32), self.padded_height * self.padded_size * sizeof(double)
+        )
+        self.sums = self.new_doubles(self.n_segments * (self.padded_height + 2) * self.padded_size)
 
-        self.sums = self.new_doubles(self.n_segments * self.padded_size * self.padded_size)
-        self.blocks = <char**>self.allocate(self.n_threads, sizeof(char*))
-        for worker in range(self.n_threads):
-            self.blocks[worker] = <char*>self.allocate(self.n_panels, self.panel_pitch)
+        cdef Py_ssize_t n_buffers = min(<Py_ssize_t>self.n_threads, self.n_segments)
+        cdef bint uneven = round_up(self.n_segments, self.n_threads) > 1.15 * self.n_segments
+        if uneven and self.n_tiles >= LEAST_TILES_TO_SHARE:
+            self.n_shared = ceil_div(max(min(<Py_ssize_t>self.n_threads, self.n_blocks), 1), self.n_segments)
+            n_buffers = self.n_segments * self.n_shared
+        self.blocks = <PackedRows*>self.allocate(n_buffers, sizeof(PackedRows))
+        for i in range(n_buffers):
+            self.blocks[i] = PackedRows(<char*>self.allocate(self.n_panels, self.panel_pitch), 0, 0, NULL)
+        return 0
+
+    cdef int cut_tiles(self) except -1:
+        """Cover the wanted rows of the upper triangle."""
+        cdef Py_ssize_t panel, top, bottom
+        self.tiles = <Tile*>self.allocate(self.n_panels * ceil_div(self.height, TILE_ROWS), sizeof(Tile))
+        for panel in range(self.n_panels):
+            bottom = min((panel + 1) * PANEL_VECTORS * self.per_vector, self.height)
+            for top in range(0, bottom, TILE_ROWS):
+                self.tiles[self.n_tiles] = Tile(panel, top, min(top + TILE_ROWS, bottom))
+                self.n_tiles += 1
         return 0
 
     cdef object compute(self):
-        """One pass over the rows. Returns Z'WZ, (size, size)."""
-        self.out = result = np.empty((self.size, self.size))
-        self.track(self.n_blocks * self.n_bands)
+        """One pass over the rows. Returns Z'WZ; or if not whole, its first d rows, its diagonal and its last row."""
+        self.out = result = np.empty((self.size if self.height == self.size else self.height + 2, self.size))
+        self.track(self.n_blocks)
         with nogil:
-            self.run(<Task>GramMatrix.clear_row, self.padded_size)
-            self.run(<Task>GramMatrix.add_segment, self.n_segments * self.n_bands)
-            self.run(<Task>GramMatrix.gather_row, self.size)
+            self.run(<Task>GramMatrix.clear_row, self.padded_height + 2)
+            if not self.n_shared:
+                self.run(<Task>GramMatrix.add_segment, self.n_segments)
+            while self.n_shared and self.n_done * self.n_segments < self.n_blocks:
+                self.run(<Task>GramMatrix.take_shared, self.n_segments * self.n_shared)
+                self.run(<Task>GramMatrix.add_shared, self.n_segments * self.n_tiles)
+                self.n_done += self.n_shared
+            self.run(<Task>GramMatrix.gather_rows, ceil_div(self.height, GATHERED_ROWS))
+            if self.height < self.size:
+                memcpy(&self.out[self.height, 0], self.total_row(self.padded_height, 0), self.out.strides[0])
+                memcpy(&self.out[self.height + 1, 0], self.total_row(self.padded_height + 1, 0), self.out.strides[0])
         return result
+
+    cdef bint take_block(self, PackedRows* block, Py_ssize_t segment, Py_ssize_t number, int worker) noexcept nogil:
+        """Pack a block of a segment, and return whether it has so many."""
+        cdef Py_ssize_t b = segment * self.n_blocks // self.n_segments + number
+        if b >= (segment + 1) * self.n_blocks // self.n_segments:
+            block.count = 0
+            return False
+        if not block.sums:  # its first use: the last panel has padding, which is never packed
+            memset(block.panels + (self.n_panels - 1) * self.panel_pitch, 0, self.panel_pitch)
+        block.sums = self.sums + segment * (self.padded_height + 2) * self.padded_size
+        block.start = b * self.block_rows
+        block.count = min(self.block_rows, self.n - block.start)
+        self.fill(block, worker)
+        if self.weights:
+            self.weigh(block, self.weights + block.start)
+        self.advance(1)
+        return True
 
     cdef void fill(self, const PackedRows* block, int worker) noexcept nogil:
         """Pack the block's rows of Z."""
         cdef Py_ssize_t i, j, count = block.count, n_targets = self.Y.shape[1]
         cdef char* column
-        cdef const double* y
+        cdef const char* y
         cdef double origin
+        cdef Py_ssize_t stride = self.Y.strides[0]
         self.pack(block.start, count, block.panels, PANEL_BYTES, self.panel_pitch, worker)
         for j in range(n_targets):
             column = packed_column(self, block, self.d + j)
-            y = &self.Y[block.start, j]
+            y = <const char*>&self.Y[block.start, j]
             origin = self.y_origin[j]
             for i in range(count):
-                prefetch(y + (count + i) * n_targets)
-                (<double*>(column + i * PANEL_BYTES))[0] = y[i * n_targets] - origin
+                if j % 8 == 0:
+                    prefetch(y + (count + i) * stride)
+                (<double*>(column + i * PANEL_BYTES))[0] = (<const double*>(y + i * stride))[0] - origin
         column = packed_column(self, block, self.size - 1)
         if self.float32:
             for i in range(count):
@@ -115,84 +165,125 @@ cdef class GramMatrix(RowStream):
                     x = load(row + c * sizeof(vec))
                     store(row + c * sizeof(vec), floats_times(x, <float>root) if float32 else root * x)
 
-    cdef void add_block(self, const PackedRows* block) noexcept nogil:
-        """Add the block's products to its band of its segment's sums, while the next block's rows are prefetched."""
-        cdef double* sums = self.sums + block.segment * self.padded_size * self.padded_size
-        cdef const char* ahead = self.rows.data + (block.start + block.count) * self.rows.stride
-        cdef const char* ahead_end = ahead + self.block_rows * self.rows.stride
-        cdef Py_ssize_t panel = block.band, n_vectors = ceil_div(self.size, self.per_vector)
-        cdef Py_ssize_t i, first_vector, end_vector
+    cdef void add_margins(self, const PackedRows* block, Py_ssize_t panel) noexcept nogil:
+        """Add a panel's part of the diagonal and of the last row, in float64."""
+        cdef const char* roots = packed_column(self, block, self.size - 1)
+        cdef const char* rows = block.panels + panel * self.panel_pitch
+        cdef double* out = block.sums + self.padded_height * self.padded_size + panel * PANEL_VECTORS * LANES
+        cdef vec squares[PANEL_VECTORS]
+        cdef vec totals[PANEL_VECTORS]
+        cdef vec z
+        cdef Py_ssize_t i
+        cdef int c
+        for c in range(PANEL_VECTORS):
+            squares[c] = totals[c] = splat(0)
+        for i in range(block.count):
+            for c in range(PANEL_VECTORS):
+                z = load(rows + i * PANEL_BYTES + c * sizeof(vec))
+                squares[c] = mul_add(z, z, squares[c])
+                totals[c] = mul_add(z, splat((<const double*>(roots + i * PANEL_BYTES))[0]), totals[c])
+        for c in range(PANEL_VECTORS):
+            if (panel * PANEL_VECTORS + c) * LANES < self.size:
+                add_to(out + c * LANES, squares[c])
+                add_to(out + self.padded_size + c * LANES, totals[c])
+
+    cdef const char* add_tile(
+        self, const PackedRows* block, Tile tile, const char* ahead, const char* ahead_end
+    ) noexcept nogil:
+        """Add the block's products to a tile. Memory is prefetched from `ahead` meanwhile; it returns how far."""
+        cdef Py_ssize_t end_vector = min(PANEL_VECTORS * (tile.panel + 1), ceil_div(self.size, self.per_vector))
+        cdef Py_ssize_t first_vector, i = tile.top
         cdef Patch patch
         patch.depth = block.count
         patch.out_stride = self.padded_size
-        while panel < self.n_panels:
-            end_vector = min(PANEL_VECTORS * (panel + 1), n_vectors)
-            i = 0
-            while i < min(end_vector * self.per_vector, self.size):  # down the panel's columns, to the diagonal
-                first_vector = max(PANEL_VECTORS * panel, i // self.per_vector)
-                patch.panel = packed_column(self, block, first_vector * self.per_vector)
-                patch.out = sums + i * self.padded_size + first_vector * self.per_vector
-                patch.ahead = ahead if ahead < ahead_end else patch.panel
-                # The left factor is columns i onward, transposed. Its strides are constants in each call.
-                if self.float32:
-                    patch.left = Strided(packed_column(self, block, i), sizeof(float), PANEL_BYTES)
-                    add_patch(True, end_vector - first_vector, patch)
-                else:
-                    patch.left = Strided(packed_column(self, block, i), sizeof(double), PANEL_BYTES)
-                    add_patch(False, end_vector - first_vector, patch)
-                ahead += patch.depth * CACHE_LINE
-                i += PATCH_ROWS
-            panel += self.n_bands
+        while i < tile.bottom:
+            first_vector = max(PANEL_VECTORS * tile.panel, i // self.per_vector)
+            patch.panel = packed_column(self, block, first_vector * self.per_vector)
+            patch.out = block.sums + i * self.padded_size + first_vector * self.per_vector
+            patch.ahead = ahead if ahead < ahead_end else patch.panel
+            # The left factor is columns i onward, transposed. Its strides are constants in each call.
+            if self.float32:
+                patch.left = Strided(packed_column(self, block, i), sizeof(float), PANEL_BYTES)
+                add_patch(True, end_vector - first_vector, patch)
+            else:
+                patch.left = Strided(packed_column(self, block, i), sizeof(double), PANEL_BYTES)
+                add_patch(False, end_vector - first_vector, patch)
+            ahead += patch.depth * CACHE_LINE
+            i += PATCH_ROWS
+        if self.height < self.size and not tile.top:
+            self.add_margins(block, tile.panel)
+        return ahead
 
     cdef void clear_row(self, Py_ssize_t i, int worker) noexcept nogil:
         """Zero row i of each segment's sums, as far left as a patch reaches."""
-        cdef Py_ssize_t segment, side = self.padded_size, first = i - i % FLOATS_PER_VECTOR
+        cdef Py_ssize_t segment, width = self.padded_size
+        cdef Py_ssize_t first = i - i % FLOATS_PER_VECTOR if i < self.padded_height else 0
+        cdef double* row
         for segment in range(self.n_segments):
-            memset(self.sums + (segment * side + i) * side + first, 0, (side - first) * sizeof(double))
+            row = self.sums + (segment * (self.padded_height + 2) + i) * width
+            memset(row + first, 0, (width - first) * sizeof(double))
 
-    cdef void add_segment(self, Py_ssize_t task, int worker) noexcept nogil:
-        cdef PackedRows block
-        block.panels = self.blocks[worker]
-        block.segment = task // self.n_bands
-        block.band = task % self.n_bands
-        cdef Py_ssize_t b, first = block.segment * self.n_blocks // self.n_segments
-        cdef Py_ssize_t end = (block.segment + 1) * self.n_blocks // self.n_segments
-        memset(block.panels, 0, self.n_panels * self.panel_pitch)
-        for b in range(first, end):
-            if (b % 64 == 63 or self.size > SLOW_BLOCK_SIZE) and self.cancelled(worker):
+    cdef void add_segment(self, Py_ssize_t segment, int worker) noexcept nogil:
+        """Each block's products hide the fetching of the next one's rows."""
+        cdef PackedRows block = self.blocks[worker]  # a copy, which shares no cache line with another worker's
+        cdef Py_ssize_t t, number = 0
+        cdef const char* ahead
+        cdef const char* ahead_end
+        while self.take_block(&block, segment, number, worker):
+            ahead = self.rows.data + (block.start + block.count) * self.rows.stride
+            ahead_end = ahead + self.block_rows * self.rows.stride
+            for t in range(self.n_tiles):
+                ahead = self.add_tile(&block, self.tiles[t], ahead, ahead_end)
+            number += 1
+            if (number % 64 == 0 or self.size > SLOW_BLOCK_SIZE) and self.cancelled(worker):
                 return
-            block.start = b * self.block_rows
-            block.count = min(self.block_rows, self.n - block.start)
-            self.fill(&block, worker)
-            if self.weights:
-                self.weigh(&block, self.weights + block.start)
-            self.add_block(&block)
-            self.advance(1)
 
-    cdef void gather_row(self, Py_ssize_t i, int worker) noexcept nogil:
-        """Add up the segments, in order, for row and column i of the result."""
-        cdef Py_ssize_t segment, j, side = self.padded_size
-        cdef double* total = self.sums + i * side
+    cdef void take_shared(self, Py_ssize_t task, int worker) noexcept nogil:
+        self.take_block(&self.blocks[task], task // self.n_shared, self.n_done + task % self.n_shared, worker)
+
+    cdef void add_shared(self, Py_ssize_t task, int worker) noexcept nogil:
+        cdef const PackedRows* blocks = self.blocks + task // self.n_tiles * self.n_shared
+        cdef Tile tile = self.tiles[task % self.n_tiles]
+        cdef const char* ahead
+        cdef Py_ssize_t b
+        for b in range(self.n_shared):
+            if blocks[b].count:
+                ahead = blocks[(b + 1) % self.n_shared].panels + tile.panel * self.panel_pitch
+                self.add_tile(blocks + b, tile, ahead, ahead + self.panel_pitch)
+
+    cdef const double* total_row(self, Py_ssize_t i, Py_ssize_t first) noexcept nogil:
+        """Add up row i of the segments' sums, in order, from column `first` on."""
+        cdef Py_ssize_t segment, j, size = self.size
+        cdef double* total = self.sums + i * self.padded_size
         cdef const double* part
         for segment in range(1, self.n_segments):
-            part = self.sums + (segment * side + i) * side
-            for j in range(i, self.size):
+            part = total + segment * (self.padded_height + 2) * self.padded_size
+            for j in range(first, size):
                 total[j] += part[j]
-        for j in range(i, self.size):
-            self.out[i, j] = self.out[j, i] = total[j]
+        return total + first
+
+    cdef void gather_rows(self, Py_ssize_t chunk, int worker) noexcept nogil:
+        """Write some rows of the result's upper triangle, and the columns that mirror them."""
+        cdef Py_ssize_t i, j, top = chunk * GATHERED_ROWS, bottom = min(top + GATHERED_ROWS, self.height)
+        for i in range(top, bottom):
+            memcpy(&self.out[i, i], self.total_row(i, i), (self.size - i) * sizeof(double))
+        for j in range(top, self.height):
+            for i in range(top, min(bottom, j)):
+                self.out[j, i] = self.out[i, j]
 
 
-def gram(X, const double[:, ::1] Y, const double[::1] origin, const double[::1] weights, bint float32):
+def gram(X, const double[:, :] Y, const double[::1] origin, const double[::1] weights, bint float32, bint whole=True):
     """The sum of w z z' over the rows z of [[X, Y] - origin, 1].
 
-    With `float32`, for float32 X alone, each block of rows is summed in float32.
+    With `float32`, for float32 X alone, each block of rows is summed in float32. Unless `whole`, the targets' products
+    with each other are left out: the result is the rows for X, then the diagonal, and then the last row.
     """
     cdef GramMatrix job = GramMatrix.__new__(GramMatrix)
-    if float32 and Y.shape[1]:
+    if float32 and (Y.shape[1] or not whole):
         raise ValueError("Sums in float32 take no targets.")
     if weights is not None:
         if weights.shape[0] != X.shape[0]:
             raise ValueError("The shapes do not agree.")
         job.weights = &weights[0]
-    job.prepare(X, Y, origin, float32)
+    job.prepare(X, Y, origin, float32, whole)
     return job.compute()
