@@ -1,7 +1,8 @@
 """Least squares with no negative coefficient, by an active set around the unconstrained solvers.
 
 See Lawson and Hanson (1974), "Solving least squares problems", chapter 23. Where the scatter matrix is affordable, a
-search on it nominates the positive columns, and it serves for every fit that it can resolve.
+search on it nominates the positive columns, and it serves for every fit that it can resolve. Among more columns
+than that, the same search runs on one working set after another.
 """
 
 import math
@@ -13,17 +14,20 @@ import numpy as np
 
 from fastml._core.data.sparse import Csr, Matrix
 from fastml._core.data.validation import Array
-from fastml._core.linalg.factor import EPSILON, by_cholesky, factorise
+from fastml._core.linalg.factor import EPSILON, by_cholesky, factorise, weighted_trace
 from fastml._core.linalg.samples import Samples, SparseDeviations, dot
-from fastml._core.linalg.scatter import measure_regression
+from fastml._core.linalg.scatter import column_products, measure_regression
 from fastml._kernels.linalg.residuals import residual_sums
-from fastml._kernels.linear.nonnegative import positive_columns
+from fastml._kernels.linear.nonnegative import nonnegative_fit
 from fastml.linear_model._direct import HARMLESS, Fit
 from fastml.linear_model._plan import affords_scatter
 
 Solver = Callable[[Samples], Fit]  # the unconstrained fit
 
 _FLAT = 16 * EPSILON  # a slope along a unit column that is only rounding, as a share of the lengths that cancel in it
+_NEARLY_FLAT = 1e-10  # likewise, where the fit was found through products, which leave fewer digits
+_COLUMNS_TO_A_ROW = 3  # in a working set; with twice as many columns as rows, a perfect fit becomes likely
+_MOST_WORKING_SETS = 20
 
 
 class _Features(NamedTuple):
@@ -34,13 +38,14 @@ class _Features(NamedTuple):
     lengths: Array  # with the penalty; infinite for a constant column, so that it never enters
     noise: Array  # the length of each column's rounding
     products: Array | None  # the scatter matrix, with the penalty
+    deviations: Array | None  # of dense X that is too wide for that, and has no penalty
 
 
 def solve_nonnegative(samples: Samples, alpha: float, solve: Solver) -> Fit:
     """The best fit to each target whose coefficients are all at least 0, given a solver with the same penalty."""
     (n, d), count = samples.X.shape, samples.Y.shape[1]
     alpha /= samples.weight_unit
-    scatter = cross = rank = None
+    scatter = cross = rank = deviations = None
     if affords_scatter(n, d, isinstance(samples.X, Csr)):
         scatter, targets = measure_regression(samples, math.sqrt(alpha))
         samples, mean, squares = scatter.samples, scatter.mean, scatter.matrix.diagonal()
@@ -49,26 +54,25 @@ def solve_nonnegative(samples: Samples, alpha: float, solve: Solver) -> Fit:
             rank = len(factorise(scatter).root)
     else:
         samples = samples.in_safe_units(least=math.sqrt(alpha))
-        mean, squares = _means_and_squares(samples, samples.X)
-        y_mean, y_squares = _means_and_squares(samples, samples.Y)
+        if isinstance(samples.X, Csr):
+            sparse = SparseDeviations(samples)
+            mean, squares = sparse.origin + sparse.offset, sparse.squares()
+        else:
+            deviations, mean = samples.deviations(samples.X)
+            squares = np.einsum("ij,ij->j", deviations, deviations)
+        Y, y_mean = samples.deviations(samples.Y)
+        y_squares = np.einsum("ij,ij->j", Y, Y)
     penalty = alpha / samples.units[:d] / samples.units[:d]
     live, noise = samples.resolve(mean, squares)
     lengths = np.sqrt(np.where(live, squares + penalty, np.inf))
-    features = _Features(mean, penalty, lengths, noise, None if scatter is None else scatter.matrix + np.diag(penalty))
+    products = None if scatter is None else scatter.matrix + np.diag(penalty)
+    features = _Features(mean, penalty, lengths, noise, products, None if alpha else deviations)
     coef, intercept = np.empty((d, count)), np.empty(count)
     for j in range(count):
         one = samples if count == 1 else samples.with_targets(np.array([j]))
         search = _Search(one, features, solve, y_mean[j], math.sqrt(y_squares[j]), None if cross is None else cross[j])
         coef[:, j], intercept[j], _ = search.minimise()
     return Fit(samples, coef, intercept, rank)
-
-
-def _means_and_squares(samples: Samples, columns: Matrix) -> tuple[Array, Array]:
-    if isinstance(columns, Csr):
-        sparse = SparseDeviations(samples)
-        return sparse.origin + sparse.offset, sparse.squares()
-    Z, mean = samples.deviations(columns)
-    return mean, np.einsum("ij,ij->j", Z, Z)
 
 
 def _columns(X: Matrix, chosen: Array) -> Matrix:
@@ -106,11 +110,8 @@ class _Search:
         Columns enter and leave in batches while that helps. Lawson and Hanson's step, which must, is the last resort.
         """
         n, d = self.samples.X.shape
-        lengths, products = self.features.lengths, self.features.products
-        if products is None or self.cross is None:
-            point = self.leap(np.zeros(d, bool))
-        else:
-            point = self.leap(positive_columns(products, self.cross, lengths, _FLAT * self.y_length))
+        lengths = self.features.lengths
+        point = self.leap(self.nominate())
         seen = {np.packbits(point.coef > 0).tobytes()}
         allowed, batch = np.ones(d, bool), d
         while True:
@@ -132,6 +133,30 @@ class _Search:
                 batch = len(entering) // 2
             else:
                 allowed[entering] = False  # its slope was rounding
+
+    def nominate(self) -> Array:
+        """The columns that are likely to be positive. A working set has the last fit's, and then the steepest."""
+        products, Z, lengths = self.features.products, self.features.deviations, self.features.lengths
+        if products is not None and self.cross is not None:
+            return nonnegative_fit(products, self.cross, lengths, _FLAT * self.y_length) > 0
+        free = np.zeros(len(lengths), bool)
+        if Z is None:
+            return free
+        y = self.samples.deviations(self.samples.Y)[0][:, 0]
+        residual, size = y, min(len(free), _COLUMNS_TO_A_ROW * len(y))
+        for _ in range(_MOST_WORKING_SETS):
+            slopes = np.where(free, -np.inf, np.einsum("i,ij->j", residual, Z) / lengths)
+            if not slopes.max() > _NEARLY_FLAT * self.y_length:
+                break
+            chosen = np.sort(np.argsort(np.where(free, -np.inf, -slopes), kind="stable")[:size])
+            part = Z.take(chosen, axis=1)
+            cross = np.einsum("i,ij->j", y, part)
+            coef = nonnegative_fit(column_products(part).copy(), cross, lengths[chosen], _FLAT * self.y_length)
+            last, residual = residual, y - np.einsum("ij,j->i", part, coef)
+            if not dot(residual, residual) < dot(last, last):
+                break
+            free[chosen] = coef > 0
+        return free
 
     def leap(self, free: Array) -> _Point:
         """Drop all the columns whose coefficients are negative, until none is."""
@@ -167,7 +192,7 @@ class _Search:
             return None
         rows = features.products[free]
         factor = by_cholesky(rows.compress(free, axis=1), HARMLESS)
-        if factor is None or np.einsum("i,ij,ij->", features.noise[free] ** 2, factor.half, factor.half) >= 1:
+        if factor is None or weighted_trace(factor.half, features.noise[free] ** 2) >= 1:
             return None
         coef[free] = factor.half @ (self.cross[free] @ factor.half)
         return _Point(coef, self.y_mean - dot(features.mean, coef), self.cross - coef[free] @ rows)

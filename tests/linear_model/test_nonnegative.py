@@ -5,7 +5,7 @@ from scipy.optimize import nnls
 from scipy.sparse import csr_array, random_array
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastml._kernels.linear.nonnegative import positive_columns
+from fastml._kernels.linear.nonnegative import nonnegative_fit
 from fastml.linear_model import LinearRegression, Ridge
 
 FORMS = pytest.mark.parametrize("form", [np.asarray, csr_array])
@@ -105,8 +105,10 @@ def test_overlapping_peaks():
 @pytest.mark.parametrize("shape", [(200, 60), (40, 70)])
 def test_the_kernel_alone_finds_the_positive_columns(shape):
     X, Y, _ = problem(*shape)
-    found = positive_columns(X.T @ X, X.T @ Y[:, 0], np.linalg.norm(X, axis=0), 1e-10)
-    assert_array_equal(found, nnls(X, Y[:, 0])[0] > 0)
+    found = nonnegative_fit(X.T @ X, X.T @ Y[:, 0], np.linalg.norm(X, axis=0), 1e-10)
+    expected = nnls(X, Y[:, 0])[0]
+    assert_array_equal(found > 0, expected > 0)
+    assert_allclose(found, expected, atol=1e-8)
 
 
 def test_a_large_sparse_matrix():

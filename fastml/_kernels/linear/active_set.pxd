@@ -2,6 +2,7 @@ from libc.stdint cimport uint8_t
 
 from fastml._kernels.base.pool cimport Job
 from fastml._kernels.linear.quadratic cimport Quadratic
+from fastml._kernels.linear.updated_factor cimport Triangle
 
 
 cdef class ActiveSet(Job):
@@ -35,5 +36,4 @@ cdef class ActiveSet(Job):
     cdef int append(self, double pivot) except -1 nogil
     cdef void remove(self, Py_ssize_t place) noexcept nogil
     cdef void remove_zeros(self) noexcept nogil
-    cdef void solve_lower(self, double* x) noexcept nogil
-    cdef void solve_upper(self, double* x) noexcept nogil
+    cdef Triangle factor(self) noexcept nogil

@@ -7,13 +7,14 @@ problems"). The Cholesky factor is updated as coordinates come and go, so along 
 
 import numpy as np
 
-from libc.math cimport INFINITY, NAN, copysign, fabs, hypot, isnan, sqrt
+from libc.math cimport INFINITY, NAN, copysign, fabs, isnan, sqrt
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memmove
 
 from fastml._kernels.base.pool cimport Job
 from fastml._kernels.linear.quadratic cimport Quadratic
 from fastml._kernels.linear.runs cimport add_column, column_dot
+from fastml._kernels.linear.updated_factor cimport Triangle, append_column, delete_column, solve_lower, solve_upper
 
 cdef Py_ssize_t FIRST_ROOM = 40
 cdef double CANCELLED_PIVOT = 1e-7  # of the diagonal entry: a smaller pivot has too few digits left, and is measured
@@ -103,11 +104,11 @@ cdef class ActiveSet(Job):
         cdef double gain, diagonal = self.quadratic.diagonal[j]
         self.members[count] = j
         self.quadratic.products(j, self.members, count, self.pull)
-        self.solve_lower(self.pull)
+        solve_lower(self.factor(), self.pull)
         cdef double pivot = diagonal + self.l2[j] - column_dot(self.pull, self.pull, count)
         if pivot < CANCELLED_PIVOT * diagonal:
             memcpy(self.direction, self.pull, count * sizeof(double))
-            self.solve_upper(self.direction)
+            solve_upper(self.factor(), self.direction)
             self.direction[count] = -1
             pivot = self.measure_pivot()
             if pivot:
@@ -146,9 +147,9 @@ cdef class ActiveSet(Job):
             return
         for i in range(self.count):
             error[i] += self.l2[self.members[i]] * self.direction[i]
-        self.solve_lower(error)
+        solve_lower(self.factor(), error)
         add_column(-1, error, self.pull, self.count)
-        self.solve_upper(error)
+        solve_upper(self.factor(), error)
         add_column(-1, error, self.direction, self.count)
 
     cdef double slide(self, double curvature) noexcept nogil:
@@ -216,9 +217,9 @@ cdef class ActiveSet(Job):
         while self.count:
             self.check()
             memcpy(step, self.pull, self.count * sizeof(double))
-            self.solve_lower(step)
+            solve_lower(self.factor(), step)
             decrement = column_dot(step, step, self.count)
-            self.solve_upper(step)
+            solve_upper(self.factor(), step)
             length = 1
             first = -1
             for i in range(self.count):
@@ -256,44 +257,23 @@ cdef class ActiveSet(Job):
 
     cdef int append(self, double pivot) except -1 nogil:
         """Take in members[count], whose column of R is `pull` above the root of the pivot."""
-        cdef Py_ssize_t i, room, count = self.count
+        cdef Py_ssize_t room, count = self.count
         if count == self.R.shape[0]:
             with gil:
                 room = min(2 * count, self.limit) | 8  # not a power of two, which would crowd the cache's sets
                 larger = np.empty((room, room))
                 larger[:count, :count] = self.R
                 self.R = larger
-        for i in range(count):
-            self.R[i, count] = self.pull[i]
-        self.R[count, count] = sqrt(pivot)
+        append_column(self.factor(), self.pull, pivot)
         self.is_member[self.members[count]] = True
         self.count += 1
         return 0
 
     cdef void remove(self, Py_ssize_t place) noexcept nogil:
-        """Delete a column of R. That leaves one entry below the diagonal in each later one, which a rotation clears."""
-        cdef Py_ssize_t i, k, count = self.count - 1
-        cdef double* upper
-        cdef double* lower
-        cdef double length, cosine, sine, above
+        delete_column(self.factor(), place)
         self.is_member[self.members[place]] = False
-        self.count = count
-        if place == count:
-            return
-        memmove(self.members + place, self.members + place + 1, (count - place) * sizeof(Py_ssize_t))
-        for i in range(count + 1):
-            k = max(place, i - 1)
-            memmove(&self.R[i, k], &self.R[i, k + 1], (count - k) * sizeof(double))
-        for i in range(place, count):
-            upper = &self.R[i, 0]
-            lower = &self.R[i + 1, 0]
-            length = hypot(upper[i], lower[i])
-            cosine = upper[i] / length
-            sine = lower[i] / length
-            for k in range(i, count):
-                above = upper[k]
-                upper[k] = cosine * above + sine * lower[k]
-                lower[k] = cosine * lower[k] - sine * above
+        self.count -= 1
+        memmove(self.members + place, self.members + place + 1, (self.count - place) * sizeof(Py_ssize_t))
 
     cdef void remove_zeros(self) noexcept nogil:
         cdef Py_ssize_t place
@@ -301,15 +281,5 @@ cdef class ActiveSet(Job):
             if not self.quadratic.w[self.members[place]]:
                 self.remove(place)
 
-    cdef void solve_lower(self, double* x) noexcept nogil:
-        """x becomes the solution of R'z = x."""
-        cdef Py_ssize_t i
-        for i in range(self.count):
-            x[i] /= self.R[i, i]
-            add_column(-x[i], &self.R[i, i] + 1, x + i + 1, self.count - i - 1)
-
-    cdef void solve_upper(self, double* x) noexcept nogil:
-        """x becomes the solution of Rz = x."""
-        cdef Py_ssize_t i
-        for i in range(self.count - 1, -1, -1):
-            x[i] = (x[i] - column_dot(&self.R[i, i] + 1, x + i + 1, self.count - i - 1)) / self.R[i, i]
+    cdef Triangle factor(self) noexcept nogil:
+        return Triangle(&self.R[0, 0], self.R.shape[1], self.count)
