@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.job import Array, Job, blobs, digits, normal, spaced, table, use
+from bench.job import Array, Job, blobs, digits, normal, spaced, table, uniform, use
 
 LIKE_SKLEARN = ("fastml", "sklearn", "sklearnex")
 
@@ -14,6 +14,17 @@ def word_counts(n: int, d: int, words: int) -> tuple[Any, Array]:
     rows = np.arange(n, dtype=np.int32).repeat(words)
     X = use("scipy.sparse.csr_array")((np.ones(n * words), (rows, columns)), shape=(n, d))
     return X, X @ normal(d, 1)[:, 0] + normal(n, 1, 1)[:, 0]
+
+
+def scattered(n: int, d: int, density: float) -> tuple[Any, Array]:
+    """Uniform values in random places, and a noisy linear target."""
+    X = use("scipy.sparse.csr_array")(uniform(n, d) * (uniform(n, d, 1) < density))
+    return X, X @ normal(d, 1)[:, 0] + normal(n, 1, 1)[:, 0]
+
+
+def many_targets(n: int, d: int, count: int) -> tuple[Array, Array]:
+    X = normal(n, d)
+    return X, X @ normal(d, count, 1) + normal(n, count, 2)
 
 
 def least_squares_by_aoclda(X: Array, y: Array) -> Array:
@@ -55,10 +66,14 @@ def ridge_cv_job(n: int, d: int, goal: float) -> Job:
 
 def nonnegative_job(n: int, d: int, goal: float) -> Job:
     def estimator(library: str) -> Callable[..., Array]:
-        return lambda X, y: use(f"{library}.linear_model.LinearRegression")(positive=True).fit(X, y).coef_
+        def run(X: Array, y: Array) -> Array:  # wide data has many best fits, which all predict alike
+            model = use(f"{library}.linear_model.LinearRegression")(positive=True).fit(X, y)
+            return model.predict(X) if d > n else model.coef_
+
+        return run
 
     runs = {library: estimator(library) for library in LIKE_SKLEARN[:2]}
-    return Job(f"LinearRegression, positive, table {n:,} x {d}", goal, lambda: table(n, d), runs, spaced)
+    return Job(f"LinearRegression, positive, table {n:,} x {d:,}", goal, lambda: table(n, d), runs, spaced)
 
 
 def pca_job(name: str, k: int, goal: float, make: Callable[[], Any], dense: bool = True) -> Job:
@@ -85,9 +100,13 @@ JOBS = [
     regression_job("150 x 4", 1, lambda: table(150, 4), "LinearRegression"),
     regression_job("float32 table 300,000 x 60", 1, lambda: table(300_000, 60, np.float32), "Ridge"),
     regression_job("sparse 50,000 x 20,000", 1, lambda: word_counts(50_000, 20_000, 50), "Ridge", False),
+    regression_job("sparse 5,000 x 900", 1.5, lambda: scattered(5_000, 900, 0.01), "Ridge", False),
+    regression_job("20,000 x 100, 500 targets", 1.5, lambda: many_targets(20_000, 100, 500), "Ridge"),
     ridge_cv_job(200_000, 100, 3),
     ridge_cv_job(1_000, 10_000, 1),
+    ridge_cv_job(200, 2_000, 1),
     nonnegative_job(100_000, 100, 2),
+    nonnegative_job(200, 2_000, 2),
     pca_job("blobs 1,000,000 x 20", 5, 3, lambda: blobs(10, 1, 1_000_000, 20)),
     pca_job("digits", 50, 1.3, digits),
     pca_job("150 x 4", 2, 1, lambda: blobs(3, 1, 150, 4)),

@@ -43,9 +43,10 @@ def solve_tall(scatter: Scatter, targets: Targets, alpha: float) -> tuple[Fit, F
     for j in doubtful.nonzero()[0]:
         coef[:, j], intercept[j], residual[j] = _refine(scatter, factor, penalty, j, coef[:, j].copy(), intercept[j])
     shortest = shortened(factor, coef, samples.units[:d]) if factor.null.size else coef
-    if (stored := _as_stored(shortest, samples)) is not coef:
+    if (stored := as_stored(shortest, samples)) is not coef:
         coef, intercept = stored, intercept + mean @ (coef - stored)
-    return Fit(samples, coef, intercept, len(factor.root), factor.root * samples.units[:d]), factor, residual
+    root = None if alpha else factor.root * samples.units[:d]
+    return Fit(samples, coef, intercept, len(factor.root), root), factor, residual
 
 
 def _refine(
@@ -98,7 +99,7 @@ def _lengths(columns: Array) -> Array:
     return np.linalg.norm(columns, axis=0)
 
 
-def _as_stored(coef: Array, samples: Samples) -> Array:
+def as_stored(coef: Array, samples: Samples) -> Array:
     """With the digits of float32 if X has them, so that the intercept can make up for their rounding."""
     if not np.all(samples.precision == SINGLE):
         return coef
@@ -114,24 +115,27 @@ def solve_wide(samples: Samples, alpha: float) -> Fit:
     n = len(Z)
     alpha = alpha / samples.units[0] / samples.units[0]
     live, noise = samples.resolve(mean, np.einsum("ij,ij->j", Z, Z))
-    Z[:, ~live], noise[~live] = 0, 0
+    if not live.all():
+        Z[:, ~live], noise[~live] = 0, 0
     products = row_products(Z)
     level = samples.weigh(np.ones((n, 1))) * (samples.centred / np.sqrt(samples.total))
     # Centred rows sum to zero. Y has no part in that direction, so any eigenvalue will do there.
-    products += products.trace() / n * (level * level.T)
-    factor = by_cholesky(products + alpha * np.eye(n))
+    matrix = products.trace() / n * level * level.T
+    matrix += products
+    matrix.flat[:: n + 1] += alpha
+    factor = by_cholesky(matrix)
     if factor and dot(noise, noise) / n * np.einsum("ij,ij->", factor.half, factor.half) < 1:
         dual = factor.half @ (factor.half.T @ Y)
-        coef = Z.T @ dual
+        coef = (dual.T @ Z).T
         rank = n - samples.centred
-        root = factor.root - factor.root @ level * level.T
+        root = None if alpha else factor.root - factor.root @ level * level.T
         if factor.amplification > HARMLESS:
             coef += Z.T @ (factor.half @ (factor.half.T @ (Y - Z @ coef - alpha * dual)))
     else:
         coef, root = _wide_by_svd(Z, Y, alpha, noise)
         rank = len(root)
-    coef = _as_stored(coef, samples)
-    return Fit(samples, coef, y_mean - mean @ coef, rank, root * samples.units[0])
+    coef = as_stored(coef, samples)
+    return Fit(samples, coef, y_mean - mean @ coef, rank, None if root is None else root * samples.units[0])
 
 
 def _wide_by_svd(Z: Array, Y: Array, alpha: float, noise: Array) -> tuple[Array, Array]:

@@ -1,50 +1,78 @@
-"""Least squares on a large sparse matrix, by conjugate gradients on the normal equations (CGLS).
-
-See Hestenes and Stiefel (1952), "Methods of conjugate gradients for solving linear systems".
-"""
+"""Least squares on a large sparse matrix, by conjugate gradients on the normal equations (CGLS)."""
 
 import warnings
 
 import numpy as np
 
+from fastml._core.data.scaling import SAFE
 from fastml._core.data.sparse import Csr
 from fastml._core.data.validation import Array
 from fastml._core.estimator import ConvergenceWarning
 from fastml._core.linalg.factor import factorise
 from fastml._core.linalg.samples import Samples, SparseDeviations, dense_columns, dot
 from fastml._core.linalg.scatter import measure_scatter
-from fastml.linear_model._direct import Fit
-from fastml.linear_model._plan import MOST_SPARSE_COLUMNS
+from fastml._kernels.linalg.cgls import Cgls
+from fastml.linear_model._direct import Fit, as_stored
+from fastml.linear_model._plan import MOST_SPARSE_COLUMNS, LeastSquaresPlan, plan_least_squares, trial_steps
+
+_ACCURACY = 1e-8  # of a fit that stands in for a factorised one: the most that its error can be, over its length
+_MOST_AMPLIFICATION = 1e10  # the columns' squares over the penalty, past which rounding hides the proof of that
+
+
+def solve_briefly(samples: Samples, alpha: float) -> Fit | None:
+    """The fit of a sparse ridge that is small enough to factorise, if iterating proves it to be the optimum sooner."""
+    X, alpha = samples.X, alpha / samples.weight_unit
+    if not (alpha and isinstance(X, Csr)) or plan_least_squares(*X.shape, True) is LeastSquaresPlan.CONJUGATE_GRADIENTS:
+        return None
+    limit = trial_steps(*X.shape, len(X.data), samples.Y.shape[1])
+    if not limit or samples.in_safe_units() is not samples:
+        return None
+    Z = SparseDeviations(samples)
+    mean, squares = Z.origin + Z.offset, Z.squares()
+    live, noise = samples.resolve(mean, squares)
+    # Under a penalty that is less than the columns' rounding, the factor leaves out the directions that are only that.
+    if not max(squares.sum() / _MOST_AMPLIFICATION, dot(noise[live], noise[live])) < alpha < SAFE:
+        return None
+    solver, scaling = Cgls(Z, alpha, np.arange(0), np.empty((0, 0))), live / (np.abs(squares) + alpha)
+    Y, y_mean = samples.deviations(samples.Y)
+    coef, steps = np.zeros((Y.shape[1], len(live))), np.zeros(Y.shape[1], np.int32)
+    for j, y in enumerate(Y.T):
+        before = solver.n_steps
+        if not solver.descend(np.ascontiguousarray(y), coef[j], scaling, np.zeros(len(live)), limit, _ACCURACY):
+            return None
+        steps[j] = solver.n_steps - before
+    stored = as_stored(coef.T, samples)
+    return Fit(samples, stored, y_mean - mean @ stored, steps=np.maximum(steps, 1))
 
 
 def solve_iteratively(samples: Samples, alpha: float, tolerance: float, max_iter: int | None) -> Fit:
     """The features share one unit. It stops when no unit column meets the residual by over `tolerance` |y|."""
-    solver = _Cgls(samples, alpha / samples.units[0] / samples.units[0], tolerance, max_iter)
+    solver = _Iteration(samples, alpha / samples.units[0] / samples.units[0], tolerance, max_iter)
     Y, y_mean = samples.deviations(samples.Y)
     coef, steps = np.zeros((samples.X.shape[1], Y.shape[1])), np.zeros(Y.shape[1], np.int32)
     for j, y in enumerate(Y.T):
-        before = solver.steps
-        coef[:, j : j + 1], shortfall = solver.solve(y[:, None])
-        steps[j] = solver.steps - before
+        before = solver.kernel.n_steps
+        coef[:, j], shortfall = solver.solve(np.ascontiguousarray(y))
+        steps[j] = solver.kernel.n_steps - before
         if shortfall:
             message = f"After {steps[j]:,} steps, conjugate gradients {shortfall}. A larger ridge penalty helps."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
     return Fit(samples, coef, y_mean - (solver.Z.origin + solver.Z.offset) @ coef, steps=steps)
 
 
-class _Cgls:
+class _Iteration:
     def __init__(self, samples: Samples, alpha: float, tolerance: float, max_iter: int | None) -> None:
         self.Z = Z = SparseDeviations(samples)
         self.alpha = alpha
-        self.steps = 0
         self.limit = max_iter or 1000 + 4 * min(samples.X.shape)
         squares = Z.squares()
-        self.live = samples.resolve(Z.origin + Z.offset, squares)[0][:, None]
-        self.lengths = np.sqrt(np.where(self.live, squares[:, None] + alpha, 1))
+        self.live = samples.resolve(Z.origin + Z.offset, squares)[0]
+        self.lengths = np.sqrt(np.where(self.live, squares + alpha, 1))
         # A column's rounding alone meets the residual by about this much, so going further would fit the rounding.
-        floor = np.reshape(samples.precision, (-1, 1)) / np.sqrt(len(samples.Y))
+        floor = samples.precision / np.sqrt(len(samples.Y))
         self.flat = np.where(self.live, np.maximum(tolerance, floor) * self.lengths, np.inf)
         self.filled, self.null = _dependences_of_filled_columns(samples, alpha)
+        self.kernel = Cgls(Z, alpha, self.filled, np.ascontiguousarray(self.null.T))
 
     def solve(self, y: Array) -> tuple[Array, str | None]:
         """The coefficients, and how they fall short if they do.
@@ -67,7 +95,7 @@ class _Cgls:
         """Those whose coefficients, chosen at random, cannot be recovered from the predictions that they make."""
         chosen = self.project(np.random.default_rng(0).normal(size=self.live.shape) * self.live / self.lengths)
         found = np.zeros_like(chosen)
-        self.descend(self.Z.times(chosen), found, scaling)
+        self.descend(self.Z.times(chosen[:, None])[:, 0], found, scaling)
         return np.abs(found - chosen) * self.lengths > 1e-4
 
     def project(self, vector: Array) -> Array:
@@ -78,25 +106,7 @@ class _Cgls:
 
     def descend(self, y: Array, coef: Array, scaling: Array) -> bool:
         """Improve `coef` in place. Returns whether the gradient became flat."""
-        Z, alpha = self.Z, self.alpha
-        flat = self.flat * (np.sqrt(dot(y, y)) or 1)
-        residual = y - Z.times(coef)
-        direction = np.zeros_like(coef)
-        last_size = 1.0
-        for _ in range(self.limit):
-            gradient = self.project(Z.transposed_times(residual) - alpha * coef)
-            if (np.abs(gradient) <= flat).all():
-                return True
-            scaled = self.project(scaling * gradient)
-            size = dot(gradient, scaled)
-            direction = scaled + size / last_size * direction
-            last_size = size
-            image = Z.times(direction)
-            length = dot(gradient, direction) / (dot(image, image) + alpha * dot(direction, direction))
-            coef += length * direction
-            residual -= length * image
-            self.steps += 1
-        return False
+        return self.kernel.descend(y, coef, scaling, self.flat * (np.sqrt(dot(y, y)) or 1), self.limit)
 
 
 def _dependences_of_filled_columns(samples: Samples, alpha: float) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ So G + aI is first inverted as W W' for the least penalty a, which is accurate i
 and the eigenvalues of a W'W, which lie in [0, 1], are needed only to within the rounding of 1.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,19 +20,20 @@ import numpy as np
 from fastml._core.data.sparse import Csr, Matrix, dense
 from fastml._core.data.validation import Array
 from fastml._core.linalg.factor import by_cholesky, factorise
-from fastml._core.linalg.samples import Samples, SparseDeviations, affine, dense_columns
-from fastml._core.linalg.scatter import Scatter, Targets, measure_regression, row_products
+from fastml._core.linalg.samples import Samples, SparseDeviations, affine, dense_columns, dot
+from fastml._core.linalg.scatter import Scatter, Targets, column_products, measure_regression, row_products
 from fastml._core.runtime.limits import require_memory
 from fastml._kernels.base.pool import side_by_side
 from fastml._kernels.linalg import csr_algebra
-from fastml._kernels.linalg.gram import gram
+from fastml._kernels.linalg.deviations import transposed_product
+from fastml.linear_model._direct import HARMLESS, Fit, as_stored
 
 _HARMLESS = 2e6  # an amplification of rounding error that leaves 9 digits
 _LEAST_SLACK = 1e-4  # 1 - H_ii, below which too many of its digits have cancelled
 _SHIFT = 1e-10  # of a diagonal, which makes any rounded Gram matrix positive definite
 _MOST_ROUNDS = 64  # of Cholesky QR, each of which takes about 5 digits off the condition number
-_FACTORS_PER_SPECTRUM = 4  # so many Cholesky factors of a large matrix cost what its eigenvectors do
-_ROWS_PER_FACTOR = 30  # and for a small one, the calls cost more than the arithmetic
+_FACTORS_PER_SPECTRUM = 13  # so many Cholesky factors of a large matrix cost what its eigenvectors do
+_ROWS_PER_FACTOR = 12  # and for a small one, the calls cost more than the arithmetic
 _BLOCK_NUMBERS = 60_000  # in the working arrays of a block of rows, so that they stay in cache
 
 
@@ -42,6 +43,7 @@ class Errors(NamedTuple):
     samples: Samples
     squares: Array  # targets x penalties, summed over the rows
     each: Array | None  # rows x targets x penalties
+    refit: Callable[[float], Fit | None] | None = None  # to all the rows under a penalty, if that has become cheap
 
 
 def leave_one_out(samples: Samples, alphas: Array, keep_each: bool) -> Errors:
@@ -58,16 +60,13 @@ def leave_one_out(samples: Samples, alphas: Array, keep_each: bool) -> Errors:
     if not wide:
         return _tall(*measure_regression(samples, least_unit), alphas, keep_each)
     samples = samples.in_safe_units(alike=True, least=least_unit)
-    each = _wide(samples, alphas / samples.units[0] / samples.units[0])
-    return Errors(samples, np.einsum("ijk,ijk->jk", each, each), each)
+    rows = _WideRows(samples)
+    each = rows.errors(alphas / samples.units[0] / samples.units[0])
+    return Errors(samples, np.einsum("ijk,ijk->jk", each, each), each, rows.fit)
 
 
 def _times(A: Matrix, B: Array) -> Array:
     return affine(A, np.zeros(len(B)), B, np.zeros(B.shape[1]), np.float64)
-
-
-def _column_products(A: Array) -> Array:
-    return gram(A, A[:, :0], np.zeros(A.shape[1]), None, False)[:-1, :-1]
 
 
 def _spectrum(half: Array, roots: Array | float, alphas: Array, whole: bool = True) -> tuple[Array, Array]:
@@ -77,7 +76,7 @@ def _spectrum(half: Array, roots: Array | float, alphas: Array, whole: bool = Tr
     """
     if not half.size:
         return np.zeros((len(half), 1)), np.ones((1, len(alphas)))
-    shares, vectors = np.linalg.eigh(_column_products(half * roots))
+    shares, vectors = np.linalg.eigh(column_products(half * roots))
     growth = alphas / alphas[0] - 1
     served = growth * (shares[-1] if whole else 1) <= _HARMLESS
     return _times(half, vectors), 1 / (1 + np.outer(np.maximum(shares, 0), growth[served]))
@@ -115,7 +114,7 @@ class _Band:
         factor = factorise(scatter, roots[:, 0] ** 2)
         half = factor.half
         if factor.amplification > _HARMLESS:  # Cholesky QR a second time wins back what the products lost
-            products = sum(map(_column_products, self.whitened_blocks(half)), _column_products(half * roots))
+            products = sum(map(column_products, self.whitened_blocks(half)), column_products(half * roots))
             half = _times(half, _inverse_root(products)[0])
         self.half, self.shrinkage = _spectrum(half, roots, alphas, not factor.null.size)
         self.alphas = alphas[: self.shrinkage.shape[1]]
@@ -184,40 +183,66 @@ def _lone_rows(samples: Samples, live: Array, lone: Array, alphas: Array) -> Arr
     shared[: len(lone)] = roots / np.sqrt(rest.total)
     units = scatter.samples.units[:d]
     unit = units.max()
-    return _dual(Z * (units / unit), Y * y_scale, shared, alphas / unit / unit)[: len(lone)]
+    Z *= units / unit
+    return _dual(Z, _row_products(Z), Y * y_scale, shared, alphas / unit / unit)[: len(lone)]
 
 
-def _wide(samples: Samples, alphas: Array) -> Array:
-    """The errors of rows whose features share one unit.
+class _WideRows:
+    """Rows whose features share one unit, and their products.
 
     Measuring from one of the rows removes the intercept. The mean would spread a lone value over its whole column.
     """
-    X, n = samples.X, len(samples.Y)
-    roots = samples.weigh(np.ones((n, 1)))
-    live, oddness = _survey(samples)
-    if not samples.centred:
-        return _dual(_scaled(X, roots, live), samples.Y * roots, roots[:, :0], alphas)
-    reference = int(((oddness + 1 / n) / roots[:, 0] ** 2).argmin())
-    others = np.delete(np.arange(n), reference)
-    origin = dense(X[[reference]])[0].astype(np.float64)
-    X = Csr(*csr_algebra.subtract(X, origin), X.shape)[others] if isinstance(X, Csr) else X[others] - origin
-    Y = samples.Y[others] - samples.Y[reference]
-    errors = _dual(_scaled(X, roots[others], live), Y * roots[others], roots[others] / roots[reference], alphas)
-    return np.insert(errors[:-1], reference, errors[-1], axis=0)
+
+    def __init__(self, samples: Samples) -> None:
+        self.samples = samples
+        X, Y, n = samples.X, samples.Y, len(samples.Y)
+        roots = samples.weigh(np.ones((n, 1)))
+        self.mean, self.noise, live, oddness = _survey(samples)
+        self.reference = reference = int(((oddness + 1 / n) / roots[:, 0] ** 2).argmin())
+        self.shared = roots[:, :0]
+        if samples.centred:
+            others = np.delete(np.arange(n), reference)
+            origin = dense(X[[reference]])[0].astype(np.float64)
+            if isinstance(X, Csr):
+                X = Csr(*csr_algebra.subtract(X, origin), X.shape)[others]
+            else:
+                X = X.take(others, axis=0).astype(np.float64, copy=False)
+                X -= origin
+            Y, self.shared, roots = Y[others] - Y[reference], roots[others] / roots[reference], roots[others]
+        as_it_is = samples.weights is None and live.all() and X.dtype == np.float64
+        self.Z, self.Y = X if as_it_is else _scaled(X, roots, live), Y * roots
+        self.products = _row_products(self.Z)
+
+    def errors(self, alphas: Array) -> Array:
+        each = _dual(self.Z, self.products, self.Y, self.shared, alphas)
+        return np.insert(each[:-1], self.reference, each[-1], axis=0) if self.samples.centred else each
+
+    def fit(self, alpha: float) -> Fit | None:
+        """None if the products leave too few digits, or the penalty is lost in the columns' rounding."""
+        samples = self.samples
+        alpha = alpha / samples.weight_unit / samples.units[0] / samples.units[0]
+        if isinstance(self.Z, Csr) or not dot(self.noise, self.noise) < alpha:
+            return None
+        if not (factor := by_cholesky(_damped(self.products, self.shared, alpha), HARMLESS)):
+            return None
+        dual = factor.half @ (factor.half.T @ self.Y)
+        coef = as_stored((dual.T @ self.Z).T, samples)
+        return Fit(samples, coef, samples.deviations(samples.Y)[1] - self.mean @ coef)
 
 
-def _survey(samples: Samples) -> tuple[Array, Array]:
-    """Which columns vary, and the sum of each row's shares of their squares."""
+def _survey(samples: Samples) -> tuple[Array, Array, Array, Array]:
+    """Each column's mean, its rounding and whether it varies; and the sum of each row's shares of their squares."""
+    squared: Matrix
     if isinstance(samples.X, Csr):
         sparse = SparseDeviations(samples)
-        squares, Z = sparse.squares(), sparse.rows
-        live = samples.resolve(sparse.origin + sparse.offset, squares)[0]
-        inverses = live / np.where(live, squares, 1)
-        return live, _times(replace(Z, data=Z.data**2), inverses[:, None])[:, 0]
-    deviations, mean = samples.deviations(samples.X)
-    squares = np.square(deviations, out=deviations).sum(axis=0)
-    live = samples.resolve(mean, squares)[0]
-    return live, np.einsum("ij,j->i", deviations, live / np.where(live, squares, 1))
+        mean, squares = sparse.origin + sparse.offset, sparse.squares()
+        squared = replace(sparse.rows, data=sparse.rows.data**2)
+    else:
+        deviations, mean = samples.deviations(samples.X)
+        squared = np.square(deviations, out=deviations)
+        squares = deviations.sum(axis=0)
+    live, noise = samples.resolve(mean, squares)
+    return mean, noise * live, live, _times(squared, (live / np.where(live, squares, 1))[:, None])[:, 0]
 
 
 def _scaled(X: Matrix, rows: Array, columns: Array) -> Matrix:
@@ -229,24 +254,43 @@ def _scaled(X: Matrix, rows: Array, columns: Array) -> Matrix:
     return scaled
 
 
-def _dual(Z: Matrix, Y: Array, shared: Array, alphas: Array) -> Array:
+def _dual(Z: Matrix, products: Array, Y: Array, shared: Array, alphas: Array) -> Array:
     """The errors (C y)_i / C_ii for C = (Z Z' + alpha I)⁻¹, in which nothing is subtracted from 1.
 
     If the rows are measured from a reference, the column `shared` says how much of its noise each one has. So
     shared shared' joins I, and the reference's own error follows the others'. If not, `shared` has no columns.
     """
-    products = _row_products(Z)
     each = np.empty((len(Y) + shared.shape[1], Y.shape[1], len(alphas)))
     done = 0
     while done < len(alphas):
-        half = _dual_half(Z, products, shared, alphas[done]) * np.sqrt(alphas[done])
-        T, shrinkage = np.vstack([half, -np.einsum("ik,ij->kj", shared, half)]), np.ones((len(half), 1))
-        if len(alphas) - done > min(_FACTORS_PER_SPECTRUM, len(half) // _ROWS_PER_FACTOR + 1):
-            T, shrinkage = _spectrum(T, 1.0, alphas[done:])
+        half = _dual_half(Z, products, shared, alphas[done])
+        if len(alphas) - done <= min(_FACTORS_PER_SPECTRUM, len(half) // _ROWS_PER_FACTOR + 1):
+            each[:, :, done] = _dual_errors(half, Y, shared)
+            done += 1
+            continue
+        T = np.vstack([half, -np.einsum("ik,ij->kj", shared, half)]) * np.sqrt(alphas[done])
+        T, shrinkage = _spectrum(T, 1.0, alphas[done:])
         dual = _times(T, _shrunk(_times(Y.T, T[: len(Y)]).T, shrinkage)).reshape(*each.shape[:2], -1)
         each[:, :, done : done + dual.shape[2]] = dual / _times(T * T, shrinkage)[:, None, :]
         done += dual.shape[2]
     return each
+
+
+def _dual_errors(half: Array, Y: Array, shared: Array) -> Array:
+    """Those under one penalty, for which C = half half'."""
+    projected = _times(half.T, np.hstack([Y, shared]))
+    targets, reference = np.hsplit(projected, [Y.shape[1]])
+    dual = transposed_product(half.T, np.zeros(len(half)), np.ascontiguousarray(targets))
+    own = -np.einsum("ik,ij->kj", reference, targets) / np.einsum("ik,ik->k", reference, reference)[:, None]
+    return np.vstack([dual / np.einsum("ij,ij->i", half, half)[:, None], own])
+
+
+def _damped(products: Array, shared: Array, alpha: float) -> Array:
+    """products + alpha (I + shared shared')."""
+    matrix = alpha * shared * shared.T if shared.size else np.zeros(products.shape)
+    matrix += products
+    matrix.flat[:: len(matrix) + 1] += alpha
+    return matrix
 
 
 def _row_products(Z: Matrix) -> Array:
@@ -261,14 +305,13 @@ def _dual_half(Z: Matrix, products: Array, shared: Array, alpha: float) -> Array
     If their products will not do, the long columns are kept whole, and made orthonormal by repeated Cholesky QR.
     """
     n, d = Z.shape
-    damping = alpha * np.eye(n)
-    if factor := by_cholesky(products + damping + alpha * np.einsum("ik,jk->ij", shared, shared), _HARMLESS):
+    if factor := by_cholesky(_damped(products, shared, alpha), _HARMLESS):
         return factor.half
     squares = np.bincount(Z.indices, Z.data**2, d) if isinstance(Z, Csr) else np.einsum("ij,ij->j", Z, Z)
     long = squares > alpha * _HARMLESS / n
     require_memory(32.0 * n * (long.sum() + n), f"Leaving out each of {n:,} rows", "Pass cv=5, or larger alphas.")
     columns = dense_columns(Z, long) if isinstance(Z, Csr) else Z[:, long]
-    root = np.linalg.cholesky(_row_products(_scaled(Z, np.ones((n, 1)), ~long)) + damping)
+    root = np.linalg.cholesky(_row_products(_scaled(Z, np.ones((n, 1)), ~long)) + alpha * np.eye(n))
     stacked = np.vstack([columns.T, root.T, np.sqrt(alpha) * shared.T])
     half = _orthonormaliser(stacked)
     sizes = np.einsum("ij,ij->i", half, half)
@@ -286,7 +329,7 @@ def _orthonormaliser(stacked: Array) -> Array:
     """
     half = np.eye(stacked.shape[1])
     for _ in range(_MOST_ROUNDS):
-        step, accurate = _inverse_root(_column_products(stacked))
+        step, accurate = _inverse_root(column_products(stacked))
         half = _times(half, step)
         if accurate:
             break

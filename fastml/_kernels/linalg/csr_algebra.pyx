@@ -10,9 +10,9 @@ from fastml._kernels.base.pool cimport Job, Task
 from fastml._kernels.base.reductions cimport dot
 from fastml._kernels.base.scalar cimport ceil_div, inlined, prefetch
 from fastml._kernels.base.simd cimport LANES, load, mul_add, splat, store, vec
+from fastml._kernels.linalg.csr_view cimport CsrView, count_chunks, first_row, view_of
 
 cdef enum:
-    CHUNK_NANOSECONDS = 50_000
     ROWS_BETWEEN_CHECKS = 256  # for Ctrl-C
     PANEL = 8  # columns of a dense factor that are multiplied at once: a cache line of each row
     PANEL_VECTORS = PANEL // LANES
@@ -22,38 +22,6 @@ cdef enum:
     CHAINS = 4  # running sums for one row, which hide each other's latency
     LONG_ROW = 12  # entries; in a shorter row, a second loop costs more than the chains save
     CACHED_NUMBERS = 65_536  # of a dense factor, in the panels that a row meets at once
-
-
-cdef struct CsrView:
-    const double* data  # (n_stored,)
-    const int32_t* indices  # (n_stored,), rising within each row
-    const int64_t* indptr  # (n + 1,)
-    Py_ssize_t n, d, n_stored
-
-
-cdef CsrView view_of(X) except *:
-    """It is valid for as long as X lives."""
-    cdef const double[::1] data = X.data
-    cdef const int32_t[::1] indices = X.indices
-    cdef const int64_t[::1] indptr = X.indptr
-    cdef CsrView view = CsrView(NULL, NULL, &indptr[0], X.shape[0], X.shape[1], data.shape[0])
-    if view.n_stored:
-        view.data = &data[0]
-        view.indices = &indices[0]
-    return view
-
-
-cdef Py_ssize_t first_row(CsrView X, Py_ssize_t chunk, Py_ssize_t n_chunks) noexcept nogil:
-    """Where a chunk starts, if each has an equal share of the rows and entries together."""
-    cdef double before = <double>chunk / n_chunks * (X.n + X.n_stored)
-    cdef Py_ssize_t low = 0, high = X.n, middle
-    while low < high:
-        middle = (low + high) // 2
-        if middle + X.indptr[middle] < before:
-            low = middle + 1
-        else:
-            high = middle
-    return low
 
 
 cdef inline inlined prefetch_entries(CsrView X, Py_ssize_t e) noexcept nogil:
@@ -124,7 +92,7 @@ cdef class CsrProduct(Job):
     cdef open(self, Py_ssize_t width, double nanoseconds):
         self.out = result = np.empty((self.left.n, width))
         self.plan(nanoseconds)
-        self.n_chunks = min(self.left.n, 1 + <Py_ssize_t>(nanoseconds / <double>CHUNK_NANOSECONDS))
+        self.n_chunks = count_chunks(self.left, nanoseconds)
         return result
 
     cdef void times_few(self, Py_ssize_t chunk, int worker) noexcept nogil:
@@ -179,7 +147,7 @@ cdef class CsrProduct(Job):
         cdef double value
         for i in range(first_row(left, chunk, self.n_chunks), first_row(left, chunk + 1, self.n_chunks)):
             out = &self.out[i, 0]
-            memset(out, 0, left.n * sizeof(double))
+            memset(out, 0, (i + 1) * sizeof(double))
             for e in range(left.indptr[i], left.indptr[i + 1]):
                 if e % 4096 == 0 and self.cancelled(worker):
                     return
@@ -189,6 +157,13 @@ cdef class CsrProduct(Job):
                     if right.indices[f] > i:
                         break
                     out[right.indices[f]] += value * right.data[f]
+
+    cdef void mirror_rows(self, Py_ssize_t chunk, int worker) noexcept nogil:
+        """Fill PANEL rows of the upper triangle from the lower."""
+        cdef Py_ssize_t i, j, top = chunk * PANEL
+        for j in range(top, self.left.n):
+            for i in range(top, min(top + PANEL, j)):
+                self.out[i, j] = self.out[j, i]
 
 
 cdef class PanelRoom(Arena):
@@ -244,10 +219,11 @@ def sparse_gram(X, transposed):
     job.left = view_of(transposed)
     job.sparse_right = view_of(X)
     cdef double n_stored = job.left.n_stored
-    lower = job.open(job.left.n, n_stored * (5 + n_stored / job.left.d))
+    result = job.open(job.left.n, n_stored * (5 + n_stored / job.left.d))
     with nogil:
         job.run(<Task>CsrProduct.times_sparse, job.n_chunks)
-    return lower + np.tril(lower, -1).T
+        job.run(<Task>CsrProduct.mirror_rows, ceil_div(job.left.n, PANEL))
+    return result
 
 
 cdef class Transposition(Job):
