@@ -1,130 +1,246 @@
 """A table as a matrix, in one step."""
 
-from collections.abc import Hashable, Mapping
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fastml._core.data.frames import is_frame
-from fastml._core.data.validation import Array, require_choice
+from fastml._core import docstrings
+from fastml._core.data.frames import is_frame, is_vector
+from fastml._core.data.sparse import is_sparse
+from fastml._core.data.validation import Array, as_flag, as_integer, as_real, require_choice
 from fastml._core.estimator import Transformer, public
 from fastml._core.runtime.limits import require_memory
 from fastml._core.storage import State, Upgrades
+from fastml.preprocessing._coders import Coder, Recipe, category_recipe, coder_for, number_recipe, vector_recipe
 from fastml.preprocessing._table import (
     Column,
-    as_levels,
     as_numbers,
-    band_of,
-    gaps_from,
+    as_ranks,
+    by_columns,
+    is_records,
+    is_single_value,
     kind_of,
     names_of,
+    order_of,
     read_table,
     settings,
-    varies,
+    tidy,
 )
 
-MetricSpec = dict[str, Any]
+_FEW_RECORDS = 20  # up to which a loop over the values beats NumPy's calls for each column
+
+documented = docstrings.documented.extended("""
+X : table
+    A pandas, Polars or PyArrow table, a dict of columns, a list of records (dicts of values), or a matrix.
+X_out : ndarray or csr_matrix of shape (n_samples, n_features_out)
+    The encoded table, in float64. It is sparse if `sparse_output` is set.
+""")
 
 
 def _with_bands(state: State) -> State:
     """Format 1 takes no value for its column's mean."""
     if "_recipes" not in state:
         return state
-    return state | {"_recipes": {name: spec | {"band": 0.0} for name, spec in state["_recipes"].items()}}
+    return state | {"_recipes": {name: recipe | {"band": 0.0} for name, recipe in state["_recipes"].items()}}
+
+
+def _with_no_pooling(state: State) -> State:
+    """Up to format 3 the output is dense, and every category has a column."""
+    state = {"max_categories": None, "min_frequency": None, "sparse_output": False} | state
+    if "_recipes" not in state:
+        return state
+    unpooled = {"reference": [], "pooled": False}
+    return state | {"_recipes": {name: unpooled | recipe for name, recipe in state["_recipes"].items()}}
 
 
 @public
+@documented
 class TableEncoder(Transformer):
-    """Turns a pandas, Polars or PyArrow table, or a dict of columns, into a float64 matrix.
+    """Turns a table of numbers, dates, text and vectors into a float64 matrix.
 
     Numbers and dates are scaled, yes/no becomes 1/0, and a category becomes a 0/1 column for each of its values.
-    A missing number or yes/no takes the column's mean. A column with missing values in `fit` also gets a 0/1
-    column that flags them.
+    An ordinal becomes its rank, which is scaled as a number, and a vector is kept as it is. Anything missing but a
+    category takes the column's mean. A column with missing values in `fit` also gets a 0/1 column that flags them.
 
     Parameters
     ----------
-    scale
-        "standard" (mean 0, variance 1), "minmax" (0 to 1) or None (as they are; dates in days since 1970).
-    types
-        By column name, "number", "boolean", "category", "date" or "drop", in place of what the values suggest.
-    weights
+    scale : {"standard", "minmax"} or None, default="standard"
+        Whether numbers get mean 0 and variance 1, run from 0 to 1, or stay as they are (dates in days since 1970).
+    types : dict, default=None
+        By column name, "number", "boolean", "category", "ordinal", "date", "vector" or "drop", in place of what the
+        values suggest. A list of values makes the column an ordinal in that order. Otherwise an ordinal follows the
+        order of its categorical type, if that has one, or else is sorted.
+    weights : dict, default=None
         By column name, a factor for that column's outputs: its importance to a distance.
-    drop_first
+    drop_first : bool, default=False
         Whether to leave out each category's first value, as a regression with an intercept needs.
+    max_categories : int or None, default=100
+        The most 0/1 columns for one category's values. If it has more values, the commonest keep their columns, and
+        the last column stands for all the rest, including values that `fit` did not see. None sets no limit.
+    min_frequency : int or float, default=None
+        A value that is in fewer rows than this also goes with the rest. A float below 1 is a share of the rows.
+    sparse_output : bool, default=False
+        Whether to give a SciPy sparse matrix, whose size does not grow with the number of categories.
 
     Attributes
     ----------
-    types_
+    types_ : dict
         What each column was read as.
+    categories_ : dict
+        By column name, the values of a category that have their own output, or those of an ordinal in order.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    {feature_names_in_}
+
+    Examples
+    --------
+    >>> from fastml.preprocessing import TableEncoder
+    >>> table = {"age": [20, 30, 40, 60], "size": ["S", "L", "M", "S"], "city": ["Oslo", "Oslo", "Lima", "Pune"]}
+    >>> encoder = TableEncoder("minmax", types={"size": ["S", "M", "L"]}, min_frequency=2).fit(table)
+    >>> encoder.get_feature_names_out().tolist()
+    ['age', 'size', 'city=Oslo', 'city is infrequent']
+    >>> encoder.transform({"age": 50, "size": "M", "city": "Kyiv"}).tolist()
+    [[0.75, 0.5, 0.0, 1.0]]
     """
 
-    _recipes: dict[Hashable, MetricSpec]
+    types_: dict[Hashable, str]
+    _recipes: dict[Hashable, Recipe]
+    _coders: tuple[Coder, ...]
 
-    _upgrades: ClassVar[Upgrades] = {1: _with_bands}
+    _derived = ("_coders",)
+    _upgrades: ClassVar[Upgrades] = {1: _with_bands, 3: _with_no_pooling}
 
     def __init__(
         self,
         scale: str | None = "standard",
         *,
-        types: Mapping[Any, str] | None = None,
+        types: Mapping[Any, Any] | None = None,
         weights: Mapping[Any, float] | None = None,
         drop_first: bool = False,
+        max_categories: int | None = 100,
+        min_frequency: float | None = None,
+        sparse_output: bool = False,
     ) -> None:
         self.scale = scale
         self.types = types
         self.weights = weights
         self.drop_first = drop_first
+        self.max_categories = max_categories
+        self.min_frequency = min_frequency
+        self.sparse_output = sparse_output
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
+    def _restore(self) -> None:
+        self._coders = _coders_for(self._recipes)
+
+    @property
+    def categories_(self) -> dict[Hashable, list[Any]]:
+        """By column name, the values of a category that have their own output, or those of an ordinal in order."""
+        self._require_fitted()
+        return {name: list(recipe["levels"]) for name, recipe in self._recipes.items() if "levels" in recipe}
+
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn each column's kind, scale and categories."""
+        """Learn each column's kind, scale and categories.
+
+        Parameters
+        ----------
+        {X}
+        {y.ignored}
+
+        Returns
+        -------
+        {self}
+        """
         self._learn(X)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, **arguments: Any) -> Array:
-        """`fit` and `transform`, reading the table once."""
+    def fit_transform(self, X: Any, y: Any = None, **arguments: Any) -> Any:
+        """Fit and transform, reading the table once.
+
+        Parameters
+        ----------
+        {X}
+        {y.ignored}
+        **arguments : dict
+            Not used.
+
+        Returns
+        -------
+        {X_out}
+        """
         return self._encode(self._learn(X))
 
     def _learn(self, X: Any) -> dict[Hashable, Column]:
         if self.scale is not None:
             require_choice(self.scale, "scale", ("standard", "minmax"))
+        as_flag(self.sparse_output, "sparse_output")
+        X = by_columns(X) if is_records(X) else X
         names = names_of(X)
-        types, weights = settings(names, self.types, self.weights)
+        types, orders, weights = settings(names, self.types, self.weights)
         columns = read_table(X, [name for name in names if types.get(name) != "drop"])
         kinds = {name: types.get(name) or kind_of(columns[name]) for name in names}
-        recipes = {name: self._recipe(column, kinds[name], weights.get(name, 1.0)) for name, column in columns.items()}
-        named = isinstance(X, Mapping) and all(isinstance(name, str) for name in names)
+        limits = self._limits(_count_rows(columns))
+        recipes = {
+            name: {"kind": kinds[name], "weight": weights.get(name, 1.0), "flagged": bool(column.missing.any())}
+            | self._recipe(column, kinds[name], orders.get(name), limits)
+            for name, column in columns.items()
+        }
+        named = all(isinstance(name, str) for name in names) and (isinstance(X, Mapping) or is_frame(X))
         extra = {"feature_names_in_": np.array(names, dtype=object)} if named else {}
-        self._commit(X, len(names), types_=kinds, _recipes=recipes, **extra)
+        self._commit(None, len(names), types_=kinds, _recipes=recipes, _coders=_coders_for(recipes), **extra)
         return columns
 
-    def _recipe(self, column: Column, kind: str, weight: float) -> MetricSpec:
-        spec: MetricSpec = {"kind": kind, "weight": weight, "flagged": bool(column.missing.any())}
-        if kind == "category":
-            levels = sorted(as_levels(column)[0], key=lambda level: (isinstance(level, str), level))
-            return spec | {"levels": levels[int(self.drop_first) :]}
-        # A value x becomes (x - origin - shift) / unit. The origin is one of the values, so no digits are lost to it.
-        present = as_numbers(column, kind)[~column.missing]
-        scaled = self.scale is not None and kind != "boolean" and len(present) > 0
-        origin = present.min(keepdims=True) if scaled else np.zeros(1)
-        gaps = gaps_from(origin, present) if len(present) else np.zeros(1)
-        reach = float(np.abs(gaps).max()) or 1.0
-        mean = float((gaps / reach).mean()) * reach
-        shift = mean if scaled and self.scale == "standard" else 0.0
-        unit, band = 1.0, 0.0
-        if scaled and varies(gaps, origin, kind, present.dtype):
-            unit = float((gaps / reach).std()) * reach if self.scale == "standard" else reach
-        elif scaled:
-            band = band_of(gaps, origin, kind, present.dtype)
-        return spec | {"origin": origin, "shift": shift, "unit": unit, "mean": mean, "band": band}
+    def _limits(self, n: int) -> tuple[float, float]:
+        """The most outputs for a category, and the least count of a value that has its own."""
+        most = math.inf if self.max_categories is None else as_integer(self.max_categories, "max_categories", 1)
+        if self.min_frequency is None:
+            return most, 0
+        if isinstance(self.min_frequency, Integral):
+            return most, as_integer(self.min_frequency, "min_frequency", 1)
+        if not 0 < (share := as_real(self.min_frequency, "min_frequency")) < 1:
+            raise ValueError(f"min_frequency must be an integer, or a share between 0 and 1; got {share}.")
+        return most, share * n * (1 - 1e-15)  # 0.07 of 100 rows is 7, though the product rounds up
 
-    def transform(self, X: Any) -> Array:
-        """Encode a table. Columns match by name, others are ignored, and an unseen category is all zeros."""
+    def _recipe(self, column: Column, kind: str, order: list[Any] | None, limits: tuple[float, float]) -> Recipe:
+        if kind == "category":
+            return category_recipe(column, *limits, bool(self.drop_first))
+        if kind == "vector":
+            return vector_recipe(column)
+        if kind == "ordinal":
+            order = order or order_of([column])
+            return {"levels": order} | number_recipe(as_ranks(column, order)[~column.missing], kind, self.scale)
+        return number_recipe(as_numbers(column, kind)[~column.missing], kind, self.scale)
+
+    def transform(self, X: Any) -> Any:
+        """Encode a table, a list of records, or one record.
+
+        Columns match by name, and others are ignored. A record may leave out a key only if that column had missing
+        values in `fit`. An unseen category counts as infrequent if there is such a column, and is otherwise all zeros.
+
+        Parameters
+        ----------
+        {X}
+            One record gives one row.
+
+        Returns
+        -------
+        {X_out}
+        """
         self._require_fitted()
+        if isinstance(X, Mapping) and self._is_one_record(X):
+            X = [X]
+        if is_records(X):
+            return self._encode_records(X)
         if isinstance(X, Mapping) or is_frame(X):
             return self._encode(read_table(X, self._recipes))
         columns = list(read_table(X).values())  # a matrix has no names, so its columns go by position
@@ -136,49 +252,113 @@ class TableEncoder(Transformer):
             {name: column._replace(name=name) for name, column in zip(self.types_, columns, strict=True)}
         )
 
-    def _encode(self, columns: dict[Hashable, Column]) -> Array:
-        n = len(next(iter(columns.values())).values)
-        widths = [len(_output_names(name, spec)) for name, spec in self._recipes.items()]
-        widest = list(self._recipes)[np.argmax(widths)]
-        require_memory(
-            8 * n * sum(widths), "The encoded table", f"Column {widest!r} alone makes {max(widths)} columns."
+    def _is_one_record(self, X: Mapping[Any, Any]) -> bool:
+        """Whether a dict holds a value for each column, and not a sequence of them."""
+        return not is_sparse(X) and all(
+            is_single_value(X[name])
+            or (recipe["kind"] == "vector" and is_vector(X[name]) and _is_flat(X[name], len(recipe["mean"])))
+            for name, recipe in self._recipes.items()
+            if name in X
         )
-        out, left = np.zeros((n, sum(widths))), 0
-        for (name, spec), width in zip(self._recipes.items(), widths, strict=True):
-            column, weight = columns[name], spec["weight"]
-            if spec["kind"] == "category":
-                places = _places(column, spec["levels"])
-                rows = (places >= 0).nonzero()[0]
-                out.reshape(-1)[rows * out.shape[1] + left + places[rows]] = weight
+
+    def _encode_records(self, records: Sequence[Any]) -> Any:
+        required = [coder.name for coder in self._coders if not coder.flagged]
+        table = by_columns(records, self._recipes, required)
+        if len(records) <= _FEW_RECORDS:
+            with suppress(TypeError, ValueError, LookupError, OverflowError):  # `_encode` deals with the value
+                return self._encode_values(table, len(records))
+        return self._encode(read_table(table))
+
+    def _encode_values(self, table: Mapping[Hashable, list[Any]], n: int) -> Any:
+        out, left = np.zeros((n, self._width())), 0
+        for coder in self._coders:
+            right = left + len(coder.suffixes)
+            for row, level in enumerate(map(tidy, table[coder.name])):
+                place, value = coder.entry(level)
+                if value:
+                    out[row, left + place] = value
+                if level is None and coder.flagged:
+                    out[row, right - 1] = coder.weight
+            left = right
+        return _csr_matrix(out) if self.sparse_output else out
+
+    def _width(self) -> int:
+        return sum(len(coder.suffixes) for coder in self._coders)
+
+    def _entries(self, columns: Mapping[Hashable, Column]) -> Iterator[tuple[int, Array | None, Array]]:
+        """From left to right, a place in the output and the `Entries` that are counted from there."""
+        left = 0
+        for coder in self._coders:
+            column = columns[coder.name]
+            yield left, *coder.entries(column)
+            left += len(coder.suffixes)
+            if coder.flagged:
+                yield left - 1, None, column.missing[:, None] * coder.weight
+
+    def _encode(self, columns: Mapping[Hashable, Column]) -> Any:
+        n, width = _count_rows(columns), self._width()
+        if self.sparse_output:
+            return _as_sparse(list(self._entries(columns)), (n, width))
+        widest = max(self._coders, key=lambda coder: len(coder.suffixes))
+        require_memory(
+            8 * n * width,
+            "The encoded table",
+            f"Column {widest.name!r} alone makes {len(widest.suffixes):,} columns. "
+            "Set sparse_output=True, or lower max_categories.",
+        )
+        out = np.zeros((n, width))
+        for left, places, values in self._entries(columns):
+            if places is None:
+                out[:, left : left + values.shape[1]] = values
             else:
-                values = gaps_from(spec["origin"], as_numbers(column, spec["kind"]))
-                values[column.missing] = spec["mean"]
-                if spec["band"]:  # a constant's rounding becomes exactly 0
-                    values[np.abs(values - spec["mean"]) <= spec["band"]] = spec["shift"]
-                out[:, left] = (values - spec["shift"]) / spec["unit"] * weight
-            left += width
-            if spec["flagged"]:
-                out[column.missing, left - 1] = weight
+                rows = values.nonzero()[0]
+                out.reshape(-1)[rows * width + left + places[rows]] = values[rows]
         return out
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The names of the output's columns: `age`, `region=north`, `age is missing`."""
+        """The names of the output's columns.
+
+        Parameters
+        ----------
+        {input_features}
+
+        Returns
+        -------
+        ndarray of str
+            Names such as "age", "age is missing", "region=north", "region is infrequent" and "embedding[0]".
+        """
         self._require_fitted()
         self._numbered_names(0, input_features)
         shown = dict(zip(self.types_, self.types_ if input_features is None else input_features, strict=True))
-        names = [text for name, spec in self._recipes.items() for text in _output_names(shown[name], spec)]
+        names = [f"{shown[coder.name]}{suffix}" for coder in self._coders for suffix in coder.suffixes]
         return np.array(names, dtype=object)
 
 
-def _output_names(name: Hashable, spec: MetricSpec) -> list[str]:
-    names = [f"{name}={level}" for level in spec["levels"]] if spec["kind"] == "category" else [str(name)]
-    return [*names, f"{name} is missing"] if spec["flagged"] else names
+def _coders_for(recipes: Mapping[Hashable, Recipe]) -> tuple[Coder, ...]:
+    return tuple(coder_for(name, recipe) for name, recipe in recipes.items())
 
 
-def _places(column: Column, known: list[Any]) -> Array:
-    """Each row's place among the `known` levels, or -1."""
-    levels, places = as_levels(column)
-    if levels and known and {isinstance(level, str) for level in levels}.isdisjoint(isinstance(k, str) for k in known):
-        raise ValueError(f"Column {column.name!r} held values like {known[0]!r} in fit, and now holds {levels[0]!r}.")
-    place_of = {level: place for place, level in enumerate(known)}
-    return np.array([*(place_of.get(level, -1) for level in levels), -1])[places]
+def _count_rows(columns: Mapping[Hashable, Column]) -> int:
+    return len(next(iter(columns.values())).missing)
+
+
+def _is_flat(vector: Any, width: int) -> bool:
+    return len(vector) == width and any(item is not None and is_single_value(item) for item in vector[:1])
+
+
+def _csr_matrix(*arguments: Any) -> Any:
+    from scipy.sparse import csr_matrix
+
+    return csr_matrix(*arguments)
+
+
+def _as_sparse(entries: list[tuple[int, Array | None, Array]], shape: tuple[int, int]) -> Any:
+    """Side by side, the entries have the same few slots in every row. Those that hold 0 are left out."""
+    data = np.column_stack([values for _, _, values in entries])
+    indices, slot = np.empty(data.shape, np.int32), 0
+    for left, places, values in entries:
+        count = values.size // len(values)
+        indices[:, slot : slot + count] = left + (np.arange(count) if places is None else places[:, None])
+        slot += count
+    stored = data != 0
+    return _csr_matrix((data[stored], indices[stored], np.append(0, stored.sum(axis=1).cumsum())), shape)

@@ -1,8 +1,8 @@
-"""Reading the columns of a frame, a dict or a matrix, and telling what kind of thing each holds."""
+"""Reading the columns of a frame, a dict, records or a matrix, and telling what kind of thing each holds."""
 
 import datetime
 import re
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -10,24 +10,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._core.data.frames import (
-    column_names,
-    columns_of,
+    declared_order,
     distinct,
     has,
+    holds_vectors,
     in_utc,
     is_boolean,
     is_categorical,
     is_frame,
+    is_missing,
     is_series,
     is_text,
+    lazy_step,
+    stack_vectors,
+    stored_columns,
+    stored_names,
 )
 from fastml._core.data.resolution import is_constant, precision_of, rounding_band
 from fastml._core.data.scaling import difference
 from fastml._core.data.sparse import is_sparse
-from fastml._core.data.targets import is_missing
 from fastml._core.data.validation import Array, as_array, as_matrix, as_real, exact_array, require_choice
 
-KINDS = ("number", "boolean", "category", "date", "drop")
+KINDS = ("number", "boolean", "category", "ordinal", "date", "vector", "drop")
 
 _ANSWERS = [("no", "yes"), ("false", "true"), ("n", "y"), ("f", "t")]
 _TRUTH = {word: place for pair in _ANSWERS for place, word in enumerate(pair)} | {"0": 0, "1": 1}
@@ -49,34 +53,57 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
 class Column(NamedTuple):
-    """Numbers, booleans or datetimes in `values`; or else distinct `levels`, and in `values` each row's place there."""
+    """Numbers, booleans, datetimes or vectors in `values`; or distinct `levels`, and in `values` each row's place."""
 
     name: Hashable
     values: Array
     missing: Array
     levels: list[Any] | None = None
     declared: str | None = None  # the kind that its type gives it, whatever its levels are
+    order: list[Any] | None = None  # that its type gives its levels
 
     def refuse(self, level: Any, why: str) -> ValueError:
         row = np.argmax(self.values == (level if self.levels is None else self.levels.index(level)))
         return ValueError(f"Column {self.name!r} holds {level!r} in row {row}, which {why}.")
 
 
-def _lazy_step(X: Any) -> str | None:
-    """The method that evaluates a lazy frame of Polars or Dask."""
-    return "collect" if has(X, "collect") else "compute" if has(X, "compute") and is_frame(X) else None
+def is_single_value(item: Any) -> bool:
+    return isinstance(item, (str, bytes)) or not has(item, "__len__")
+
+
+def is_records(X: Any) -> bool:
+    return isinstance(X, (list, tuple)) and len(X) > 0 and isinstance(X[0], Mapping)
+
+
+def by_columns(
+    records: Sequence[Any], names: Iterable[Hashable] | None = None, required: Iterable[Hashable] = ()
+) -> dict[Hashable, list[Any]]:
+    """Records as a dict of columns, by default for all their keys. An absent key is a missing value, or `required`."""
+    needed = dict.fromkeys(required).keys()
+    for row, record in enumerate(records):
+        if not isinstance(record, (dict, Mapping)):
+            raise TypeError(f"X is a list of records, but row {row} is {record!r:.60} and not a dict.")
+        if not needed <= record.keys():
+            absent = next(name for name in needed if name not in record)
+            raise ValueError(
+                f"Record {row} lacks the column {absent!r}. It has {', '.join(map(repr, record)) or 'none':.500}. "
+                "Give None for a value that is missing."
+            )
+    if names is None:
+        names = {name: None for record in records for name in record}
+    return {name: [record.get(name) for record in records] for name in names}
 
 
 def read_table(X: Any, wanted: Collection[Hashable] | None = None) -> dict[Hashable, Column]:
     """The columns by name, or only those `wanted`. A matrix's are named x0, x1 and so on."""
     if is_sparse(X):
         as_array(X, "X")
-    if step := _lazy_step(X):
+    if step := lazy_step(X):
         raise TypeError(f"X is lazy. Pass X.{step}().")
     if isinstance(X, Mapping):
         given = X
-    elif (names := column_names(X)) is not None:
-        given = dict(zip(names, columns_of(X), strict=True))
+    elif (names := stored_names(X)) is not None:
+        given = dict(zip(names, stored_columns(X), strict=True))
         if len(given) < len(names):
             raise ValueError(f"X has more than one column named {max(names, key=names.count)!r}.")
     else:
@@ -96,13 +123,19 @@ def read_table(X: Any, wanted: Collection[Hashable] | None = None) -> dict[Hasha
 
 
 def _read_column(name: Hashable, values: Any) -> Column:
-    declared = None
+    if is_single_value(values) or isinstance(values, Mapping) or getattr(values, "ndim", 1) == 0:
+        raise ValueError(f"Column {name!r} must be a sequence of values, one to a row; got {values!r:.60}.")
+    if getattr(values, "ndim", 1) > 1 or holds_vectors(values):
+        label = f"Column {name!r}"
+        vectors = as_array(stack_vectors(values, label), label).astype(np.float64, copy=False)
+        return Column(name, vectors, np.isnan(vectors).any(axis=1), declared="vector")
+    declared = order = None
     if is_series(values):
         declared = "category" if is_categorical(values) else "boolean" if is_boolean(values) else None
-        if declared != "category" and not is_text(values):
+        if declared == "category":
+            order = declared_order(values)
+        elif not is_text(values):
             values = exact_array(in_utc(values), repr(name))
-    if isinstance(values, (str, bytes, Mapping)) or not has(values, "__len__") or getattr(values, "ndim", 1) != 1:
-        raise ValueError(f"Column {name!r} must be a sequence of values, one to a row; got {values!r:.60}.")
     if isinstance(values, np.ndarray) and values.dtype.kind in "biufMm":
         masked, values = np.ma.getmaskarray(values), np.ma.getdata(values)
         if values.dtype.kind == "m":
@@ -113,12 +146,12 @@ def _read_column(name: Hashable, values: Any) -> Column:
     except TypeError as error:
         raise TypeError(f"In column {name!r}, each argument must be a string, a date or a number: {error}.") from None
     levels: dict[Any, int] = {}
-    numbers = [-1 if level is None else levels.setdefault(level, len(levels)) for level in map(_tidy, found)]
+    numbers = [-1 if level is None else levels.setdefault(level, len(levels)) for level in map(tidy, found)]
     codes = np.array(numbers, np.intp)[places]
-    return Column(name, codes, codes < 0, list(levels), declared)
+    return Column(name, codes, codes < 0, list(levels), declared, order)
 
 
-def _tidy(item: Any) -> Any:
+def tidy(item: Any) -> Any:
     """A plain Python value, or None for one that is missing. Spaces around text do not count."""
     if isinstance(item, np.datetime64):
         item = item.astype("datetime64[us]")
@@ -131,10 +164,10 @@ def _tidy(item: Any) -> Any:
 
 def kind_of(column: Column) -> str:
     """What a column holds, by its type or else by its values. Where that is in doubt, say so."""
-    if column.levels is None:
-        return {"b": "boolean", "M": "date"}.get(column.values.dtype.kind, "number")
     if column.declared:
         return column.declared
+    if column.levels is None:
+        return {"b": "boolean", "M": "date"}.get(column.values.dtype.kind, "number")
     name, levels, types = column.name, column.levels, set(map(type, column.levels))
     advice = f"Say what it is, as in types={{{name!r}: 'category'}}, or 'drop' it"
     if types == {str}:
@@ -174,33 +207,57 @@ def kind_of(column: Column) -> str:
 
 def settings(
     columns: Collection[Hashable], types: Any, weights: Any
-) -> tuple[dict[Hashable, str], dict[Hashable, float]]:
-    """The user's `types` and `weights` by column, checked."""
+) -> tuple[dict[Hashable, str], dict[Hashable, list[Any]], dict[Hashable, float]]:
+    """The user's `types` and `weights`, checked: by column, the kinds, the orders that are listed, and the weights."""
     for argument, given in (("types", types), ("weights", weights)):
         if given is not None and not isinstance(given, Mapping):
             raise TypeError(f"{argument} must be a dict keyed by column name; got {given!r}.")
         if unknown := [name for name in given or () if name not in columns]:
             raise ValueError(f"{argument} names the column {unknown[0]!r}, which X lacks.")
-    for name, kind in (types or {}).items():
-        require_choice(kind, f"types[{name!r}]", KINDS)
+    kinds, orders = dict(types or {}), {}
+    for name, kind in kinds.items():
+        if isinstance(kind, (list, tuple, range, np.ndarray)):
+            kinds[name], orders[name] = "ordinal", list(map(tidy, kind))
+            if not len(kind) or None in orders[name] or len(set(orders[name])) < len(kind):
+                raise ValueError(f"types[{name!r}] must list each value once, and none that is missing; got {kind!r}.")
+        else:
+            require_choice(kind, f"types[{name!r}]", KINDS)
     importance = {name: as_real(weight, f"weights[{name!r}]", 0) for name, weight in (weights or {}).items()}
     if np.inf in importance.values():
         raise ValueError("weights must be finite.")
-    return dict(types or {}), importance
+    return kinds, orders, importance
 
 
 def names_of(X: Any) -> list[Hashable]:
     if isinstance(X, Mapping) and not is_sparse(X):
         return list(X)
-    return list(read_table(X)) if _lazy_step(X) or not is_frame(X) else column_names(X) or []
+    return list(read_table(X)) if lazy_step(X) or not is_frame(X) else stored_names(X) or []
+
+
+def _refuse_vectors(column: Column, kind: str) -> None:
+    if column.declared == "vector":
+        raise ValueError(f"Column {column.name!r} holds vectors, where a {kind} is expected.")
+
+
+def as_vectors(column: Column, width: int | None = None) -> Array:
+    """A column of vectors, of this length if one is given, with NaN for what is missing."""
+    if width is not None and column.declared != "vector" and column.missing.all():
+        return np.full((len(column.missing), width), np.nan)
+    if column.declared != "vector" or width not in (None, column.values.shape[1]):
+        wanted = "a list or an array" if width is None else f"a vector of {width} numbers"
+        raise ValueError(f"Column {column.name!r} must hold {wanted} in each row.")
+    if (infinite := np.isinf(column.values).any(axis=1)).any():
+        raise ValueError(f"Column {column.name!r} holds infinity in row {infinite.argmax()}.")
+    return column.values
 
 
 def as_numbers(column: Column, kind: str) -> Array:
     """A number, boolean or date column as numbers, which are 0 where it is missing. Dates are days since 1970."""
     if column.missing.all():
         return np.zeros(len(column.missing))
+    _refuse_vectors(column, kind)
     if column.levels is not None:
-        convert = {"number": _number, "boolean": _truth, "date": _days}[kind]
+        convert = CONVERSIONS[kind]
         numbers = []
         for level in column.levels:
             try:
@@ -238,11 +295,16 @@ def _days(level: Any) -> float:
     return ((moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)) - _EPOCH) / datetime.timedelta(days=1)
 
 
+CONVERSIONS = {"number": _number, "boolean": _truth, "date": _days}  # of a tidy value, by the kind of its column
+
+
 def gaps_from(origin: Array, numbers: Array) -> Array:
     """numbers - origin as float64. Large integers, of whatever types, are subtracted before they are rounded."""
     types = {numbers.dtype, origin.dtype}
     if np.dtype(object) in types or (len(types) > 1 and abs(origin.item()) >= 2**52):
         return (_as_python(numbers) - _as_python(origin)).astype(np.float64)
+    if len(types) > 1 and max(-float(numbers.min()), float(numbers.max())) < 2**53:  # one rounding, whatever the type
+        return np.subtract(numbers, origin, dtype=np.float64)
     return difference(numbers, origin)
 
 
@@ -269,10 +331,32 @@ def band_of(gaps: Array, origin: Array, kind: str, dtype: np.dtype[Any]) -> floa
 
 def as_levels(column: Column) -> tuple[list[Any], Array]:
     """A column's distinct values and each row's place among them, which is -1 where it is missing."""
+    _refuse_vectors(column, "category")
     if column.levels is not None:
         levels, places = column.levels, column.values
     else:
         distinct, codes = np.unique(column.values[~column.missing], return_inverse=True)
-        levels, places = [_tidy(level) for level in distinct], np.full(len(column.values), -1)
+        levels, places = [tidy(level) for level in distinct], np.full(len(column.values), -1)
         places[~column.missing] = codes
     return [int(level) if isinstance(level, float) and level.is_integer() else level for level in levels], places
+
+
+def in_order(levels: Iterable[Any]) -> list[Any]:
+    """Sorted, with any text last."""
+    return sorted(levels, key=lambda level: (isinstance(level, str), level))
+
+
+def order_of(parts: list[Column]) -> list[Any]:
+    """The levels of an ordinal column, which may come in parts: as its type orders them, or else sorted."""
+    if parts[0].order is not None:
+        return [level for level in dict.fromkeys(map(tidy, parts[0].order)) if level is not None]
+    return in_order({level for part in parts for level in as_levels(part)[0]})
+
+
+def as_ranks(column: Column, order: list[Any]) -> Array:
+    """Each row's place in the order, which is 0 where it is missing."""
+    levels, places = as_levels(column)
+    rank_of = {level: rank for rank, level in enumerate(order)}
+    if unknown := [level for level in levels if level not in rank_of]:
+        raise column.refuse(unknown[0], f"is not in its order, {order!r:.200}")
+    return np.array([*(rank_of[level] for level in levels), 0])[places]

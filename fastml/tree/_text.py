@@ -1,20 +1,15 @@
 """A tree's rules in words."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import Any
 
+from fastml._core.data.names import as_names, names_of_features
 from fastml._core.data.validation import as_integer
 from fastml._core.trees.structure import LEAF
 from fastml.tree._estimators import DecisionTree, DecisionTreeClassifier
-
-
-def _as_names(given: Any, name: str, count: int) -> list[str]:
-    if isinstance(given, str) or not hasattr(given, "__iter__"):
-        raise TypeError(f"{name} must be a list of names; got {given!r}.")
-    if len(names := [str(item) for item in given]) != count:
-        raise ValueError(f"{name} must contain {count} elements, got {len(names)}.")
-    return names
 
 
 class Wording:
@@ -28,17 +23,14 @@ class Wording:
         self.categories = model.categories_
         self.parents = self.tree.parents()
         self.depths = self.tree.compute_node_depths() - 1
-        numbered = (f"feature_{i}" for i in range(self.tree.n_features))
-        self.features = _as_names(
-            numbered if feature_names is None else feature_names, "feature_names", self.tree.n_features
-        )
+        self.features = names_of_features(model, feature_names, "feature_")
         self.classes: list[list[str]] = []  # by output
         if isinstance(model, DecisionTreeClassifier):
             outputs = model.classes_ if model.n_outputs_ > 1 else [model.classes_]
             if class_names is not None and len(outputs) > 1:
                 raise ValueError("class_names is not supported for several outputs.")
             self.classes = [
-                _as_names(labels if class_names is None else class_names, "class_names", len(labels))
+                as_names(labels if class_names is None else class_names, "class_names", len(labels))
                 for labels in outputs
             ]
 
@@ -76,8 +68,38 @@ def export_text(
 ) -> str:
     """The rules of a fitted tree as an indented outline, in scikit-learn's format.
 
-    Branches below `max_depth` are summarised. `spacing` is the indent, `decimals` the digits after the point, and
-    `show_weights` adds the weight of each class to a classifier's leaves.
+    Parameters
+    ----------
+    decision_tree : DecisionTreeClassifier or DecisionTreeRegressor
+        A fitted tree.
+    feature_names : list of str, default=None
+        A name for each feature. By default they are the names of the columns seen in `fit`, or else "feature_0",
+        "feature_1" and so on.
+    class_names : list of str, default=None
+        A name for each of the tree's `classes_`, in that order.
+    max_depth : int or None, default=10
+        Branches below this depth are summarised in one line. None shows all.
+    spacing : int, default=3
+        The indent of each level.
+    decimals : int, default=2
+        The number of digits after the point.
+    show_weights : bool, default=False
+        Whether a classifier's leaves also give the weight of each class.
+
+    Returns
+    -------
+    str
+        The outline, with a line for each test and each leaf.
+
+    Examples
+    --------
+    >>> from fastml.tree import DecisionTreeClassifier, export_text
+    >>> tree = DecisionTreeClassifier().fit([[2], [4], [20], [30]], ["coat", "coat", "shirt", "shirt"])
+    >>> print(export_text(tree, feature_names=["degrees"]), end="")
+    |--- degrees <= 12.00
+    |   |--- class: coat
+    |--- degrees >  12.00
+    |   |--- class: shirt
     """
     words = Wording(decision_tree, feature_names, class_names)
     tree = words.tree

@@ -1,22 +1,29 @@
 """Data as users hold it gives what a clean array gives."""
 
+import sys
 from fractions import Fraction
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from entry_points import ENTRIES
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
+from fastml._core.data.validation import as_matrix, require_finite
+from fastml.cluster import KMeans
 from fastml.distance import pdist
 from fastml.linear_model import LinearRegression
 from fastml.metrics import silhouette_score
+from fastml.mixture import GaussianMixture
 from fastml.neighbors import KNeighborsClassifier
 from fastml.neural_network import MLPClassifier
 from fastml.preprocessing import StandardScaler, TableEncoder
 from fastml.svm import SVC
-from fastml.tree import DecisionTreeClassifier
+from fastml.tree import DecisionTreeClassifier, export_text
 
 pytestmark = pytest.mark.any_isa
 
@@ -148,3 +155,147 @@ def test_a_tree_parts_large_integers_beside_gaps(form):
     model = DecisionTreeClassifier().fit(table, range(4))
     assert model.predict(table).tolist() == [0, 1, 2, 3]
     assert model.predict(np.array(ids[:3])[:, None]).tolist() == [0, 1, 2]
+
+
+VECTORS = np.arange(24.0).reshape(8, 3) ** 2 % 7
+VECTOR_COLUMNS = {
+    "pandas arrays": lambda V: pd.Series(list(V), index=range(len(V), 0, -1)),
+    "pandas on arrow": lambda V: pd.Series(pd.arrays.ArrowExtensionArray(pa.array(list(V)))),
+    "polars array": pl.Series,
+    "polars list": lambda V: pl.Series(V).arr.to_list(),
+    "arrow list": lambda V: pa.array(list(V)),
+    "arrow fixed": lambda V: pa.chunked_array([pa.FixedSizeListArray.from_arrays(pa.array(V.ravel()), 3)]),
+}
+
+
+def frame_of(**columns):
+    first = next(iter(columns.values()))
+    return {"pandas": pd.DataFrame, "polars": pl.DataFrame, "pyarrow": pa.table}[
+        type(first).__module__.partition(".")[0]
+    ](columns)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int8])
+@pytest.mark.parametrize("form", VECTOR_COLUMNS.values(), ids=VECTOR_COLUMNS)
+def test_a_column_of_vectors_is_a_matrix_of_their_type(form, dtype):
+    column = form(VECTORS.astype(dtype))
+    for given in (column, frame_of(emb=column)):
+        assert_array_equal(as_matrix(given, "X", half=True), VECTORS.astype(dtype), strict=True)
+        assert as_matrix(given, "X").dtype == (np.float32 if dtype is np.float16 else dtype)
+        assert_allclose(pdist(given), pdist(VECTORS), rtol=1e-6)
+
+
+@pytest.mark.parametrize("form", VECTOR_COLUMNS.values(), ids=VECTOR_COLUMNS)
+def test_vectors_beside_other_columns_are_named_features(form):
+    size, y = np.arange(8) + 17 * 10**17, np.arange(8) % 2
+    frame, plain = frame_of(emb=form(np.float32(VECTORS)), size=size), np.c_[VECTORS, np.arange(8)]
+    assert_allclose(StandardScaler().fit_transform(frame), StandardScaler().fit_transform(plain))
+    for model in (LinearRegression(), KNeighborsClassifier(1), DecisionTreeClassifier(categorical_features=["size"])):
+        assert model.fit(frame, y).feature_names_in_.tolist() == ["emb[0]", "emb[1]", "emb[2]", "size"]
+        assert model.predict(frame).shape == (8,)
+    with pytest.raises(ValueError, match=r"Column 'title' of X holds .*TableEncoder"):
+        KNeighborsClassifier().fit(frame_of(emb=form(VECTORS), title=list("abcdefgh")), y)
+
+
+def test_vectors_as_lists_and_tuples():
+    for cells in (VECTORS.tolist(), list(map(tuple, VECTORS))):
+        assert_array_equal(as_matrix(pd.Series(cells), "X"), VECTORS)
+        assert_array_equal(as_matrix(pd.Series(cells).to_numpy(), "X"), VECTORS)
+
+
+@pytest.mark.parametrize("form", FRAMES)
+def test_bad_vectors(form):
+    with pytest.raises(ValueError, match=r"'emb'.* equal length, but row 2 has 1 values"):
+        pdist(form({"emb": [[1, 2], [3, 4], [5]]}))
+    for gap, place in ((None, r"0 \('emb\[0\]'\)"), ([3, None], r"1 \('emb\[1\]'\)")):
+        with pytest.raises(ValueError, match=f"missing value. at row 1, column {place}"):
+            LinearRegression().fit(form({"emb": [[1, 2], gap, [5, 6]]}), [0, 1, 2])
+    with pytest.raises(ValueError, match=r"shape \(2, 2\) in each row"):
+        pdist(pd.DataFrame({"image": [np.eye(2), np.eye(2)]}))
+
+
+@pytest.mark.parametrize("bad", [np.nan, -np.nan, np.inf, -np.inf])
+def test_float16_is_checked_as_it_is(bad):
+    X = np.float16([[65504, -65504], [0, -1]])
+    assert as_matrix(X, "X", half=True) is X
+    require_finite(X, "X")
+    X[1, 0] = bad
+    with pytest.raises(ValueError, match="row 1, column 0"):
+        require_finite(X, "X")
+
+
+@pytest.mark.parametrize("form", FRAMES)
+def test_text_in_a_frame_names_the_column_and_the_remedy(form):
+    table = form({"age": [39, 50], "workclass": ["State-gov", "Private"], "city": ["a", "b"]})
+    for model in (LinearRegression(), SVC(), DecisionTreeClassifier()):
+        with pytest.raises(
+            ValueError, match=r"'State-gov' at row 0, column 1 \('workclass'\).*TableEncoder.*from_dtype"
+        ):
+            model.fit(table, [0, 1])
+    with pytest.raises(ValueError, match=r"Column 'workclass' of X, which is not in .*List it in categorical_features"):
+        DecisionTreeClassifier(categorical_features=["city"]).fit(table, [0, 1])
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pa.table])
+@pytest.mark.parametrize("others", [{}, {"x": [1.0, 2.0]}])
+def test_dates_in_a_frame_name_the_column_and_the_remedy(form, others):
+    with pytest.raises((TypeError, ValueError), match=r"'sold'.*TableEncoder"):
+        LinearRegression().fit(form(others | {"sold": np.array(["2020", "2021"], "datetime64[s]")}), [0, 1])
+
+
+@pytest.mark.parametrize("call", [name for name, entry in ENTRIES.items() if "NaN" not in entry.takes])
+def test_a_gap_in_a_frame_names_the_column(call, rng):
+    frame = pd.DataFrame(rng.random((40, 3)), columns=["age", "income", "hours"])
+    frame.iloc[7, 1] = np.nan
+    with pytest.raises(ValueError, match=r"row 7, column 1 \('income'\).*TableEncoder"):
+        ENTRIES[call].call(frame)
+
+
+def test_an_array_does_not_take_an_earlier_frames_names():
+    frame = pd.DataFrame({"a": [1.0, 2], "b": [3.0, 5]})
+    LinearRegression().fit(frame, [0, 1])
+    with pytest.raises(ValueError, match=r"row 1, column 0; every value must be finite\.$"):
+        LinearRegression().fit([[1, 3], [np.nan, 5]], [0, 1])
+    with pytest.raises(ValueError, match=r"infinity at row 1, column 1 \('b'\)"):
+        DecisionTreeClassifier(categorical_features=["a"]).fit(frame.assign(b=[1, np.inf]), [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("X", "remedy"),
+    [
+        ([{"a": 1}, {"a": 2}], "Records.*TableEncoder"),
+        ({"a": [1, 2]}, "dicts of columns.*TableEncoder"),
+        (pl.LazyFrame({"a": [1, 2]}), r"X\.collect\(\)"),
+        (pd.Series([1, 2]), r"X\.to_frame\(\)"),
+        (pl.Series([1, 2]), r"X\.to_frame\(\)"),
+        (sparse.csr_array((10**5, 10**5)), r"toarray\(\), which needs 80.0 GB, or .*TruncatedSVD"),
+    ],
+)
+def test_other_containers_get_their_remedy(X, remedy):
+    with pytest.raises((TypeError, ValueError), match=remedy):
+        GaussianMixture().fit(X)
+
+
+@pytest.mark.parametrize(
+    ("hidden", "call", "extra"),
+    [
+        ("dask", lambda: import_module("fastml.distributed"), "dask"),
+        ("tqdm", lambda: KMeans(1, verbose=True).fit([[0]]), "progress"),
+    ],
+)
+def test_a_missing_extra_is_named(hidden, call, extra, monkeypatch):
+    for module in [hidden, *sys.modules]:
+        if module.partition(".")[0] == hidden:
+            monkeypatch.setitem(sys.modules, module, None)
+        elif module.startswith("fastml.distributed"):
+            monkeypatch.delitem(sys.modules, module)
+    with pytest.raises(ModuleNotFoundError, match=f"fastml's `{extra}` extra .*pip install \"{hidden}"):
+        call()
+
+
+@pytest.mark.parametrize("form", FRAMES)
+def test_rules_use_the_fitted_names(form):
+    tree = DecisionTreeClassifier().fit(form({"age": [1, 2], "flat": [0, 0]}), [0, 1])
+    assert export_text(tree).startswith("|--- age <= 1.50")
+    assert export_text(tree, feature_names=["years", "flat"]).startswith("|--- years")
+    assert export_text(tree.fit([[1], [2]], [0, 1])).startswith("|--- feature_0")

@@ -1,9 +1,11 @@
 """The names and columns of pandas, Polars and PyArrow tables, read without importing any of them.
 
 Attributes are looked up on the type, because a pandas object also answers to the names of its columns or rows.
+
+A stored column that holds a vector in each row, such as "emb", counts as the columns "emb[0]", "emb[1]" and so on.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _FEW_ROWS = 2000  # Python numbers this many values in the time that Polars takes to plan a query
+_MAY_NEST = ("object", "list", "large_list", "fixed_size_list", "array")  # how the names of such types start
 
 
 def has(data: Any, attribute: str) -> bool:
@@ -32,17 +35,103 @@ def is_series(data: Any) -> bool:
     return has(data, "to_numpy") and not is_frame(data)
 
 
-def column_names(data: Any) -> list[Hashable] | None:
+def lazy_step(data: Any) -> str | None:
+    """The method that evaluates a lazy frame of Polars or Dask."""
+    return "collect" if has(data, "collect") else "compute" if has(data, "compute") and is_frame(data) else None
+
+
+def is_missing(value: Any) -> bool:
+    """Whether an object is None, pandas' NA, NaN or NaT."""
+    return value is None or type(value).__name__ == "NAType" or value != value
+
+
+def stored_names(data: Any) -> list[Hashable] | None:
     """A frame's names, of any type; None for anything else."""
     names = data.column_names if has(data, "column_names") else data.columns if is_frame(data) else None
-    return None if names is None else list(names)
+    return None if names is None else as_list(names)
 
 
-def columns_of(frame: Any) -> Iterable[Any]:
+def stored_columns(frame: Any) -> Iterable[Any]:
     """Each column, as its library's series."""
     if has(frame, "iloc"):
         return (column for _, column in frame.items())
     return frame.columns if has(frame, "column_names") else (frame[name] for name in frame.columns)
+
+
+def stored_types(data: Any) -> list[Any]:
+    """The type of each column of a frame, as its library gives it; none for anything else."""
+    if not is_frame(data):
+        return []
+    return as_list(data.schema.types if has(data, "column_names") else data.dtypes if has(data, "dtypes") else ())
+
+
+def column_names(data: Any) -> list[Hashable] | None:
+    """`stored_names`, with one for each place in a column of vectors."""
+    if (names := stored_names(data)) is None or not (widths := vector_widths(data)):
+        return names
+    return [
+        part
+        for j, name in enumerate(names)
+        for part in ([f"{name}[{i}]" for i in range(widths[j])] if j in widths else [name])
+    ]
+
+
+def columns_of(frame: Any) -> Iterator[Any]:
+    """`stored_columns`, with an array for each place in a column of vectors."""
+    widths = vector_widths(frame)
+    for j, (name, column) in enumerate(zip(stored_names(frame) or (), stored_columns(frame), strict=True)):
+        yield from stack_vectors(column, f"Column {name!r}").T if j in widths else [column]
+
+
+def is_vector(value: Any) -> bool:
+    """Whether a cell is a list or an array. A tuple may as well be an id or a category."""
+    return isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def first_present(column: Any) -> Any:
+    """The first value that is not missing, or None."""
+    for cell in column:
+        value = cell.as_py() if has(cell, "as_py") else cell.to_list() if has(cell, "to_list") else cell
+        if is_vector(value) or not is_missing(value):
+            return value
+    return None
+
+
+def holds_vectors(column: Any) -> bool:
+    typed = has(column, "dtype") or has(column, "to_pylist")
+    return (not typed or _type_name(column).startswith(_MAY_NEST)) and is_vector(first_present(column))
+
+
+def vector_widths(data: Any) -> dict[int, int]:
+    """The length of the vectors in each stored column that holds any, by its position."""
+    if lazy_step(data) or not any(str(held).lower().startswith(_MAY_NEST) for held in set(stored_types(data))):
+        return {}
+    columns = enumerate(stored_columns(data))
+    return {j: len(first_present(column)) for j, column in columns if holds_vectors(column)}
+
+
+def stack_vectors(column: Any, name: str) -> NDArray[Any]:
+    """A column of vectors as a matrix of their own type. A missing vector is a row of NaN."""
+    cells = column if isinstance(column, (list, tuple)) else np.asarray(column)
+    if isinstance(cells, np.ndarray) and cells.ndim > 1:
+        matrix = cells
+    else:
+        rows, width = list(cells), len(first_present(cells))
+        for row, cell in enumerate(rows):
+            if is_vector(cell) or isinstance(cell, tuple):
+                if len(cell) != width:
+                    raise ValueError(
+                        f"{name} must hold vectors of equal length, but row {row} has {len(cell)} values "
+                        f"and the first has {width}."
+                    )
+            elif is_missing(cell):
+                rows[row] = np.full(width, np.nan, np.float16)  # the type that widens no other
+            else:
+                raise ValueError(f"{name} holds vectors, but {cell!r:.40} in row {row}.")
+        matrix = np.array(rows)
+    if matrix.ndim != 2:
+        raise ValueError(f"{name} holds an array of shape {matrix.shape[1:]} in each row. Flatten each one first.")
+    return matrix
 
 
 def _type_name(series: Any) -> str:
@@ -51,6 +140,15 @@ def _type_name(series: Any) -> str:
 
 def is_categorical(series: Any) -> bool:
     return _type_name(series).startswith(("categor", "enum", "dictionary"))
+
+
+def declared_order(series: Any) -> list[Any] | None:
+    """The categories of a categorical series, if its type puts them in order."""
+    if has(series, "to_pylist"):
+        whole = series.combine_chunks() if has(series, "combine_chunks") else series
+        return whole.dictionary.to_pylist() if series.type.ordered else None
+    ordered = getattr(series.dtype, "ordered", _type_name(series).startswith("enum"))
+    return as_list(series.dtype.categories) if ordered else None
 
 
 def is_boolean(series: Any) -> bool:

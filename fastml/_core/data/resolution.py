@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml._core.data.frames import columns_of, has
+from fastml._core.data.frames import columns_of, stored_types, vector_widths
 from fastml._core.data.scaling import difference, integer_origin
 from fastml._core.data.validation import Array
 
@@ -31,7 +31,7 @@ def precision_of(dtype: Any) -> float:
 
 def _type_names(X: Any) -> list[str]:
     """Those of a frame's columns, without their storage; none for anything else."""
-    types = X.schema.types if has(X, "column_names") else X.dtypes if has(X, "dtypes") else ()
+    types = [np.asarray(column).dtype for column in columns_of(X)] if vector_widths(X) else stored_types(X)
     return [str(held).lower().partition("[")[0] for held in types]
 
 

@@ -63,7 +63,10 @@ def as_csr(X: Any, name: str) -> Csr:
         entry = np.isfinite(csr.data).argmin()
         what = "NaN (a missing value)" if np.isnan(csr.data[entry]) else "infinity"
         row = csr.indptr.searchsorted(entry, "right") - 1
-        raise ValueError(f"Input {name} contains {what} at row {row}, column {csr.indices[entry]}.")
+        raise ValueError(
+            f"Input {name} contains {what} at row {row}, column {csr.indices[entry]}. "
+            "Every entry of a sparse matrix must be finite: drop such rows, or replace the entries in its `data`."
+        )
     return csr
 
 
@@ -82,11 +85,11 @@ def checked(csr: Csr, name: str) -> Csr:
 Matrix = Array | Csr
 
 
-def as_any_matrix(X: Any, name: str) -> Matrix:
+def as_any_matrix(X: Any, name: str, *, half: bool = False) -> Matrix:
     """A dense or sparse matrix of samples by features."""
     if isinstance(X, Csr):
         return X
-    return as_csr(X, name) if is_sparse(X) else as_matrix(X, name)
+    return as_csr(X, name) if is_sparse(X) else as_matrix(X, name, half=half)
 
 
 def dense(X: Matrix) -> Array:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml._core.data.frames import is_missing as is_missing
 from fastml._core.data.validation import Array, as_array, exact_array, first_place, require_finite
 
 
@@ -50,11 +51,6 @@ def _has_floats(labels: Array) -> bool:
     if labels.dtype.kind != "O" or isinstance(labels.flat[0], (str, bytes)):
         return labels.dtype.kind in "fc"
     return any(isinstance(label, (float, np.floating)) for label in labels.flat)
-
-
-def is_missing(value: Any) -> bool:
-    """Whether an object is None, pandas' NA, NaN or NaT."""
-    return value is None or type(value).__name__ == "NAType" or value != value
 
 
 def _require_present(objects: Array, name: str) -> None:

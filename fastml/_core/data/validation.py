@@ -1,37 +1,65 @@
 """The one path from what users hold to what kernels take. A clean array passes through without a copy."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any, NoReturn
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastml._core.data.frames import as_objects, columns_of, has, is_beyond_numpy, is_frame
+from fastml._core.data.frames import (
+    as_objects,
+    column_names,
+    columns_of,
+    first_present,
+    has,
+    is_beyond_numpy,
+    is_frame,
+    is_missing,
+    is_series,
+    is_vector,
+    lazy_step,
+    stack_vectors,
+    stored_columns,
+    stored_names,
+    vector_widths,
+)
 from fastml._kernels.arrays.extent import extent
 from fastml._kernels.arrays.reorder import row_major
 
 Array = NDArray[Any]
 
 _NATIVE = frozenset(map(np.dtype, "?bBhHiIlLqQfd"))
+_ENCODER = "fastml.preprocessing.TableEncoder"
+_ENCODE = (
+    f"Turn the table into numbers with {_ENCODER}. Trees, forests and boosting can also read text as categories, "
+    "given categorical_features='from_dtype'."
+)
+
+# The latest frame to be read for each argument. A kernel finds a NaN long after, when only the array is at hand.
+_frames: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
-def as_array(data: Any, name: str) -> Array:
-    """`data` as an aligned, native, C-ordered array of booleans, integers, float32 or float64."""
+def as_array(data: Any, name: str, *, half: bool = False) -> Array:
+    """`data` as an aligned, native, C-ordered array of booleans, integers, float32 or float64; with `half`, float16."""
     if type(data) is np.ndarray and data.dtype in _NATIVE and (flags := data.flags).c_contiguous and flags.aligned:
         return data
     array = _unwrap(data, name)
     kind = array.dtype.kind
     if kind == "O":
-        array = _from_objects(array, name)
+        array = _from_objects(array, name, data)
     elif kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
     elif kind not in "biuf":
         what = "text" if kind in "SUT" else f"values of type {array.dtype}"
-        raise ValueError(f"{name} holds {what}; convert it to numbers first.")
+        where = f", as in column {names[0]!r}" if (names := column_names(data)) else ""
+        raise ValueError(
+            f"{name} holds {what}{where}; convert it to numbers first." + f" {_ENCODE}" * (array.ndim == 2)
+        )
     dtype = array.dtype.newbyteorder("=")
-    if dtype not in _NATIVE:
+    if dtype not in _NATIVE and not (half and dtype == np.float16):
         dtype = np.dtype(np.float32 if dtype.itemsize < 4 else np.float64)
     flags = array.flags
     by_columns = array.ndim == 2 and array.strides[0] == dtype.itemsize >= 4 and not flags.c_contiguous
@@ -40,22 +68,63 @@ def as_array(data: Any, name: str) -> Array:
     return array.astype(dtype, order="C", copy=not flags.aligned)
 
 
+def column_as_array(column: Any, name: str, remedy: str = _ENCODE) -> Array:
+    """One column of a table as numbers, or an error that ends with the remedy."""
+    try:
+        return as_array(column, name, half=True)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{error} {remedy}") from None
+
+
+def note_frame(data: Any, name: str) -> None:
+    """Let an error about the array that is made from a frame give the name of the column."""
+    if has(data, "schema") or has(data, "iloc"):
+        _frames[name] = data
+
+
 def _unwrap(data: Any, name: str) -> Array:
-    if has(data, "iloc") and data.ndim == 2:
-        few = data if len(data) <= 100 else data.iloc[:1]
+    if is_frame(data):
+        return _from_frame(data, name)
+    array = plain_array(data, name)
+    if array.dtype == object and array.ndim == 1:
+        first = first_present(array)
+        return stack_vectors(array, name) if is_vector(first) or isinstance(first, tuple) else array
+    return array
+
+
+def _from_frame(frame: Any, name: str) -> Array:
+    if step := lazy_step(frame):
+        raise TypeError(
+            f"{name} is lazy. Pass {name}.{step}()" + ", or use fastml.distributed" * (step == "compute") + "."
+        )
+    note_frame(frame, name)
+    if has(frame, "iloc"):
+        few = frame if len(frame) <= 100 else frame.iloc[:1]
         if (values := few.to_numpy()).dtype != object:
-            return _unrounded(data, values if few is data else data.to_numpy())
-        # Taken whole, a pandas frame of mixed or nullable columns would box every value.
-        columns = [np.asarray(column) for column in columns_of(data)]
+            return _unrounded(frame, values if few is frame else frame.to_numpy())
+    if widths := vector_widths(frame):
+        labels = (f"Column {label!r} of {name}" for label in stored_names(frame) or ())
+        parts = [
+            as_array(stack_vectors(column, label), label, half=True) if j in widths else column_as_array(column, label)
+            for j, (label, column) in enumerate(zip(labels, stored_columns(frame), strict=True))
+        ]
+        return parts[0] if len(parts) == 1 else np.column_stack(parts)
+    if has(frame, "iloc"):  # taken whole, a pandas frame of mixed or nullable columns would box every value
+        columns = [np.asarray(column) for column in stored_columns(frame)]
         if all(column.dtype.kind in "biuf" for column in columns):
-            return _unrounded(data, np.stack(columns).T)
-    return plain_array(data, name)
+            return _unrounded(frame, np.stack(columns).T)
+    try:
+        return plain_array(frame, name)
+    except np.exceptions.DTypePromotionError:  # PyArrow's dates beside numbers
+        return as_objects(frame)
 
 
 def plain_array(data: Any, name: str) -> Array:
     """`data` as an array of whatever it holds, unless that would drop a mask. Integers alone stay integers."""
     if has(data, "nnz"):
-        raise TypeError(f"{name} is sparse, and this function takes only dense data. Use {name}.toarray().")
+        size = math.prod(data.shape) * data.dtype.itemsize / 1e9
+        cost = f", which needs {size:,.1f} GB, or reduce it with fastml.decomposition.TruncatedSVD" * (size >= 0.1)
+        raise TypeError(f"{name} is sparse, and this function takes only dense data. Use {name}.toarray(){cost}.")
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         raise ValueError(f"{name} has a masked value at {first_place(np.ma.getmaskarray(data))}.")
     if is_beyond_numpy(data):
@@ -104,7 +173,7 @@ def _as_integers(objects: Array) -> Array | None:
     return np.array(values, next(fitting, object)).reshape(objects.shape)
 
 
-def _from_objects(objects: Array, name: str) -> Array:
+def _from_objects(objects: Array, name: str, data: Any) -> Array:
     if (integers := _as_integers(objects)) is not None and integers.dtype != object:
         return integers
     values = objects.ravel().tolist()
@@ -115,9 +184,14 @@ def _from_objects(objects: Array, name: str) -> Array:
                 raise ValueError("text must be converted to numbers first")
             numbers[position] = math.nan if value is None or type(value).__name__ == "NAType" else float(value)
         except (TypeError, ValueError, OverflowError) as error:
-            place = _describe(np.unravel_index(position, objects.shape))
+            index = np.unravel_index(position, objects.shape)
+            place = _describe(index, column_names(data)) + f": {error}."
+            if isinstance(value, Mapping) and objects.ndim < 2:
+                place += f" Records, and dicts of columns, become a matrix with {_ENCODER}."
+            elif objects.ndim == 2 and not isinstance(error, OverflowError):
+                place += f" {_ENCODE}"
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"{name} holds {value!r:.40} at {place}: {error}.") from None
+            raise kind(f"{name} holds {value!r:.40} at {place}") from None
     return numbers.reshape(objects.shape)
 
 
@@ -126,36 +200,61 @@ def first_place(flags: Array) -> str:
     return _describe(np.unravel_index(np.argmax(flags), flags.shape))
 
 
-def _describe(index: tuple[Any, ...]) -> str:
-    if len(index) == 2:
-        return f"row {index[0]}, column {index[1]}"
-    return f"position {', '.join(map(str, index)) or 0}"
+def _describe(index: tuple[Any, ...], names: list[Any] | None = None) -> str:
+    if len(index) != 2:
+        return f"position {', '.join(map(str, index)) or 0}"
+    row, column = map(int, index)
+    label = repr(names[column] if names else column)
+    return f"row {row}, column {column}" + (f" ({label})" if label != repr(column) else "")
+
+
+def _names_at(index: tuple[Any, ...], shape: tuple[int, ...], name: str) -> list[Any] | None:
+    """The names of a recent frame that has this shape and no finite number in this place; this argument's first."""
+    for frame in (_frames.get(name), *_frames.copy().values()):
+        if (names := column_names(frame)) is not None and (len(frame), len(names)) == shape:
+            value = np.asarray(list(columns_of(frame))[index[1]])[index[0]]
+            if is_missing(value) or value in (math.inf, -math.inf):
+                return names
+    return None
+
+
+def _is_finite(array: Array) -> bool:
+    if array.dtype == np.float16:  # whose greatest magnitudes are infinity and NaN, by their bits too
+        bits = array.reshape(-1).view(np.uint16)
+        return bool(bits.view(np.int16).max(initial=0) < 0x7C00 and bits.max(initial=0) < 0xFC00)
+    return array.dtype.kind != "f" or extent(array)[1] < math.inf
 
 
 def require_finite(array: Array, name: str) -> None:
     """Refuse NaN and infinity in an array from `as_array`."""
-    if array.dtype.kind == "f" and not extent(array)[1] < math.inf:
+    if not _is_finite(array):
         refuse_not_finite(array, name)
 
 
 def refuse_infinity(array: Array, name: str) -> None:
     """For input in which NaN has a meaning."""
-    if array.dtype.kind == "f" and not extent(array)[1] < math.inf and (infinite := np.isinf(array)).any():
-        raise ValueError(f"Input {name} contains infinity at {first_place(infinite)}; a value must be finite, or NaN.")
+    if not _is_finite(array) and (infinite := np.isinf(array)).any():
+        index = np.unravel_index(np.argmax(infinite), array.shape)
+        place = _describe(index, _names_at(index, array.shape, name))
+        raise ValueError(f"Input {name} contains infinity at {place}; a value must be finite, or NaN.")
 
 
 def refuse_not_finite(array: Array, name: str) -> NoReturn:
-    bad = ~np.isfinite(array)
-    what = "NaN (a missing value)" if np.isnan(array.flat[np.argmax(bad)]) else "infinity"
-    raise ValueError(f"Input {name} contains {what} at {first_place(bad)}; every value must be finite.")
+    index = np.unravel_index(np.argmin(np.isfinite(array)), array.shape)
+    names, missing = _names_at(index, array.shape, name), np.isnan(array[index])
+    what = "NaN (a missing value)" if missing else "infinity"
+    remedy = f" Drop such rows, or fill the gaps, as {_ENCODER} does." if missing and names else ""
+    raise ValueError(f"Input {name} contains {what} at {_describe(index, names)}; every value must be finite.{remedy}")
 
 
-def as_matrix(data: Any, name: str, *, allow_empty: bool = False) -> Array:
+def as_matrix(data: Any, name: str, *, allow_empty: bool = False, half: bool = False) -> Array:
     """A 2-D array of samples by features. The values are not looked at."""
-    array = as_array(data, name)
+    array = as_array(data, name, half=half)
     if array.ndim != 2:
         if array.ndim > 2:
             hint = f"For a stack of images, use {name}.reshape(len({name}), -1)."
+        elif has(data, "to_frame") and is_series(data):
+            hint = f"Reshape your data with {name}.to_frame(), or select a list of columns, as in table[['size']]."
         else:
             hint = (
                 f"Reshape your data with {name}.reshape(-1, 1) if it has a single feature, "

@@ -7,12 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from fastml._core.data.frames import column_names, columns_of, distinct, has, is_categorical, is_frame, is_text
+from fastml._core.data.frames import (
+    column_names,
+    columns_of,
+    distinct,
+    first_present,
+    is_categorical,
+    is_frame,
+    is_missing,
+    is_text,
+    lazy_step,
+)
 from fastml._core.data.sparse import is_sparse
-from fastml._core.data.targets import is_missing
-from fastml._core.data.validation import Array, as_array, as_matrix, refuse_infinity
+from fastml._core.data.validation import Array, as_matrix, column_as_array, note_frame, refuse_infinity
 
 Categories = list[Array | None]  # by feature: the sorted categories, or None if it is numeric
+
+_LIST_IT = "List it in categorical_features, or encode the table with fastml.preprocessing.TableEncoder."
 
 
 def readable(X: Array) -> Array:
@@ -40,7 +51,7 @@ class Encoded:
 
 
 def table_columns(X: Any) -> list[Any]:
-    if is_frame(X):
+    if is_frame(X) and not lazy_step(X):
         return list(columns_of(X))
     table = np.array(X, dtype=object) if isinstance(X, (list, tuple)) else X
     if type(table) is np.ndarray and table.dtype.kind in "OSUT" and table.ndim == 2:
@@ -52,8 +63,7 @@ def _holds_categories(column: Any) -> bool:
     """A column of objects does unless it starts with a number, since it may be numbers with gaps."""
     if is_categorical(column) or not is_text(column):
         return is_categorical(column)
-    values = (value.as_py() if has(value, "as_py") else value for value in column)
-    return not isinstance(next((value for value in values if not is_missing(value)), ""), Number)
+    return not isinstance(first_present(column), Number)
 
 
 def _chosen(choice: Any, columns: list[Any], names: list[Any]) -> list[bool]:
@@ -78,38 +88,41 @@ def _chosen(choice: Any, columns: list[Any], names: list[Any]) -> list[bool]:
     return [name in wanted for name in known]
 
 
-def _sorted(values: list[Any], feature: int) -> Array:
+def _sorted(values: list[Any], label: str) -> Array:
     try:
         present = sorted(value for value in values if not is_missing(value))
     except TypeError:
-        raise TypeError(f"The categories in column {feature} of X mix types, so they cannot be sorted.") from None
+        raise TypeError(f"{label} mixes types, so its categories cannot be sorted. Convert it to text.") from None
     return np.fromiter(present, object, len(present))
 
 
-def _require_same_kind(names: Array, values: list[Any], feature: int) -> None:
+def _require_same_kind(names: Array, values: list[Any], label: str) -> None:
     if not len(names):
         return
     for value in values:
         if not is_missing(value) and isinstance(value, str) != isinstance(names[0], str):
-            raise TypeError(f"Column {feature} of X holds {value!r}, but its categories were like {names[0]!r}.")
+            raise TypeError(f"{label} holds {value!r}, but its categories were like {names[0]!r}.")
 
 
 def _encode(X: Any, columns: list[Any], chosen: list[bool], known: Categories | None) -> tuple[Encoded, Categories]:
     matrix = np.empty((len(columns), len(columns[0]) if columns else 0))
     categories: Categories = [None] * len(columns)
+    titles = column_names(X)
     for feature, column in enumerate(columns):
+        label = f"Column {titles[feature] if titles else feature!r} of X"
         if chosen[feature]:
             values, places = distinct(column)
             names = None if known is None else known[feature]
             if names is None:
-                names = _sorted(values, feature)
+                names = _sorted(values, label)
             categories[feature] = names
-            _require_same_kind(names, values, feature)
+            _require_same_kind(names, values, label)
             codes = {name: code for code, name in enumerate(names.tolist())}
             matrix[feature] = np.array([codes.get(value, math.nan) for value in values])[places]
         else:
-            matrix[feature] = as_array(column, f"Column {feature} of X, which is not in categorical_features,")
-    return Encoded(matrix.T, X, column_names(X)), categories
+            matrix[feature] = column_as_array(column, f"{label}, which is not in categorical_features,", _LIST_IT)
+    note_frame(X, "X")
+    return Encoded(matrix.T, X, titles), categories
 
 
 def learn_categories(X: Any, choice: Any) -> tuple[Any, Categories | None]:
