@@ -1,5 +1,7 @@
 """How many clusters there are."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -9,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from fastml._core.data.sparse import as_any_matrix
 from fastml._core.data.validation import Array, as_integer
+from fastml._core.display import Table
+from fastml._core.docstrings import documented
 from fastml._core.estimator import ConvergenceWarning, as_random_state, public
 from fastml._core.runtime.progress import progress
 from fastml.cluster._kmeans import KMeans
@@ -18,26 +22,57 @@ from fastml.metrics import calinski_harabasz_score, davies_bouldin_score, silhou
 
 @public
 class KChoice(NamedTuple):
-    """The result of `choose_k`. Each score has an entry for each of `ks`, and is NaN where it is undefined.
+    """The result of `choose_k`, which shows as a table in a terminal and in Jupyter.
 
-    For sparse X, the last two are not computed.
+    Attributes
+    ----------
+    k : int
+        The count with the highest silhouette; the least of equals.
+    model : KMeans
+        The fit with that count.
+    ks : ndarray of shape (n_counts,)
+        The counts that were tried, in rising order.
+    inertia, silhouette, calinski_harabasz, davies_bouldin : ndarray of shape (n_counts,)
+        The scores of each count, which are NaN where they are undefined. For sparse X the last two are all NaN.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastml.cluster import choose_k
+    >>> X = np.repeat([0, 50, 100], 20)[:, None] + np.tile([-1, 1], 30)[:, None]
+    >>> choose_k(X, [2, 3], random_state=0).inertia.round().tolist()
+    [25060.0, 60.0]
     """
 
     k: int
-    """The count with the highest silhouette; the least of equals."""
     model: KMeans
-    """The fit with that count."""
     ks: Array
     inertia: Array
     silhouette: Array
     calinski_harabasz: Array
     davies_bouldin: Array
 
+    def __repr__(self) -> str:
+        return _table(self).text()
+
+    def _repr_html_(self) -> str:
+        return _table(self).html()
+
+
+def _table(choice: KChoice) -> Table:
+    rows = [
+        [f"{k}{' *' * (k == choice.k)}", f"{inertia:.6g}", f"{silhouette:.3f}", f"{ratio:.6g}", f"{overlap:.3f}"]
+        for k, inertia, silhouette, ratio, overlap in zip(choice.ks.tolist(), *choice[3:], strict=True)
+    ]
+    notes = [f"* k = {choice.k} has the highest silhouette. Calinski-Harabasz is best high, and Davies-Bouldin low."]
+    return Table(["k", "inertia", "silhouette", "Calinski-Harabasz", "Davies-Bouldin"], rows, notes=notes)
+
 
 def _has_several(labels: Array) -> bool:
     return bool(labels.min() < labels.max())
 
 
+@documented
 def choose_k(
     X: ArrayLike,
     ks: Iterable[int] = range(2, 11),
@@ -50,12 +85,35 @@ def choose_k(
 ) -> KChoice:
     """Fit `KMeans` with each count in `ks`, score each fit, and pick by silhouette.
 
-    Fits are refined by default, since a poor fit makes a good k look bad. The silhouette takes time in
-    proportion to the square of the rows, so beyond `sample_size` rows (None: no limit) it is found on one random
-    sample that serves every k. `options` go to `KMeans`.
-
     Some count always scores best, even on noise. So a `ConvergenceWarning` is given if none fits X clearly better
     than it fits one shapeless cloud with the same covariance.
+
+    Parameters
+    ----------
+    {X.sparse}
+    ks : iterable of int, default=range(2, 11)
+        The numbers of clusters to try.
+    refine : bool, default=True
+        Whether to refine each fit, as `KMeans` does. A poor fit makes a good count look bad.
+    sample_size : int or None, default=20000
+        The silhouette takes time in proportion to the square of the rows. So beyond this many rows, it is found on
+        one random sample that serves every count. None sets no limit.
+    {random_state, verbose}
+    **options : dict
+        Further parameters of `KMeans`.
+
+    Returns
+    -------
+    KChoice
+        The best count, its model, and every count's scores.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastml.cluster import choose_k
+    >>> X = np.random.default_rng(0).normal(size=(90, 2)) + np.repeat([[0, 0], [20, 0], [0, 20]], 30, axis=0)
+    >>> choose_k(X, range(2, 6), random_state=0).k
+    3
     """
     points = as_any_matrix(X, "X")
     random = as_random_state(random_state)

@@ -4,20 +4,25 @@ Separable classes have no optimum (Albert and Anderson, 1984, "On the existence 
 logistic regression models").
 """
 
+from __future__ import annotations
+
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from fastml._core.data.validation import Array
+from fastml._core.display import Table
 from fastml._core.estimator import public
 from fastml._core.linalg.factor import by_cholesky
 from fastml._core.linalg.samples import dot
 from fastml._core.optimise import newton
 from fastml._core.optimise.newton import Optimum
 from fastml._core.optimise.objective import Objective, Penalty
+from fastml.linear_model._inference import coefficient_table, explain, note_dependence
 from fastml.linear_model._logistic_problem import LogisticProblem
+from fastml.linear_model._logistic_span import SpanProblem
 
 MOST_UNKNOWNS = 1000  # beyond them, the Hessian could cost more than the fit
 _RECEDING = 0.1  # the share of its slope that a Newton step leaves: 1 / e on an exponential, and 0 near an optimum
@@ -32,10 +37,31 @@ SEPARATIONS = {
 @public
 @dataclass(frozen=True, repr=False, eq=False)
 class LogisticSummary:
-    """The inference for the log odds of `label` against `reference`, which prints as a table.
+    """The result of `LogisticRegression.summary`, which shows as a table in a terminal and in Jupyter.
 
-    The arrays start with the intercept, if there is one. A coefficient that the data does not determine has NaN for
-    its standard error. `separation` is None, "complete" or "quasi-complete". The pseudo R² is McFadden's.
+    Attributes
+    ----------
+    label, reference : object
+        The coefficients are those of the log odds of the class `label` against the class `reference`.
+    names : list of str
+        The name of each coefficient. This and the four arrays start with the intercept, if there is one.
+    coef, standard_errors, z_values, p_values : ndarray of shape (n_coefficients,)
+        Each coefficient, its standard error, their ratio, and the two-sided p-value of that ratio.
+    log_likelihood : float
+        That of the fitted model.
+    pseudo_r_squared : float
+        McFadden's: one less the ratio of the log-likelihood to that of a model with no features.
+    n_samples : float
+        The total weight of the samples.
+    separation : {"complete", "quasi-complete"} or None
+        Whether the features separate the classes, so that some coefficients have no finite estimate.
+    dependent : list of list of str
+        The groups of features that depend on each other. The data does not determine their coefficients, so their
+        standard errors are NaN.
+    redundant : list of str
+        Features whose removal leaves the fitted values as they are, and no constant or dependent feature.
+    notes : list of str
+        Why any standard error is NaN, and what to do. They are shown below the table.
 
     Examples
     --------
@@ -56,20 +82,29 @@ class LogisticSummary:
     pseudo_r_squared: float
     n_samples: float  # the total weight
     separation: str | None
+    dependent: list[list[str]] = field(default_factory=list)
+    redundant: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"dependent": [], "redundant": [], "notes": []} | state)  # which 0.1.0 did not store
 
     def __repr__(self) -> str:
-        width = max(map(len, self.names))
-        rows = zip(self.names, self.coef, self.standard_errors, self.z_values, self.p_values, strict=True)
-        lines = [
-            f"log odds of {self.label!r} against {self.reference!r}",
-            f"{'':{width}} {'coefficient':>13} {'std. error':>13} {'z':>10} {'p':>10}",
-            *(f"{name:{width}} {b:13.6g} {error:13.6g} {z:10.4g} {p:10.3g}" for name, b, error, z, p in rows),
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _table(self) -> Table:
+        table = coefficient_table(self.names, "z", self.coef, self.standard_errors, self.z_values, self.p_values)
+        notes = [
             f"log-likelihood {self.log_likelihood:.6g}, pseudo R² {self.pseudo_r_squared:.6g} "
             f"on {self.n_samples:,.10g} samples",
+            *self.notes,
         ]
         if self.separation:
-            lines.append(f"{SEPARATIONS[self.separation]}, so some coefficients have no finite estimate.")
-        return "\n".join(lines)
+            notes.append(f"{SEPARATIONS[self.separation]}, so some coefficients have no finite estimate.")
+        return table._replace(title=f"log odds of {self.label!r} against {self.reference!r}", notes=notes)
 
 
 def examine(problem: LogisticProblem, found: Optimum) -> tuple[Array, dict[str, Any]]:
@@ -99,6 +134,7 @@ def examine(problem: LogisticProblem, found: Optimum) -> tuple[Array, dict[str, 
         "null_log_likelihood": dot(totals, np.log(totals / totals.sum())),
         "n": float(totals.sum()),
         "separation": separation,
+        "dependence": note_dependence(problem.factor) if small and isinstance(problem, SpanProblem) else None,
     }
 
 
@@ -135,6 +171,8 @@ def summarise(
     values, errors = values[first:], np.roll(evidence["errors"][chosen - 1], 1)[first:]
     z = values / errors
     log_likelihood, null = evidence["log_likelihood"], evidence["null_log_likelihood"]
+    dependence = evidence.get("dependence")
+    reasons = {} if dependence is None and evidence["separation"] else explain(dependence, names, errors[1 - first :])
     return LogisticSummary(
         label=labels[chosen],
         reference=labels[0],
@@ -147,4 +185,5 @@ def summarise(
         pseudo_r_squared=1 - log_likelihood / null if null else math.nan,
         n_samples=evidence["n"],
         separation=evidence["separation"],
+        **reasons,
     )

@@ -1,24 +1,56 @@
 """Standard errors, t statistics and p-values of a least-squares fit."""
 
+from __future__ import annotations
+
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from fastml._core.data.validation import Array
+from fastml._core.display import Table
 from fastml._core.estimator import public
 from fastml._core.linalg.factor import EPSILON, TRUSTED, Factor
 from fastml._core.linalg.scatter import Scatter, Targets
+from fastml.linear_model._inference import coefficient_table, explain, note_dependence
 
 
 @public
 @dataclass(frozen=True, repr=False, eq=False)
 class Summary:
-    """The inference for one target, which prints as a table. The arrays start with the intercept, if there is one.
+    """The result of `LinearRegression.summary`, which shows as a table in a terminal and in Jupyter.
 
-    A coefficient that the data does not determine has NaN for its standard error. R² is measured about
-    the mean if there is an intercept, or columns that amount to one, and otherwise about zero.
+    Attributes
+    ----------
+    names : list of str
+        The name of each coefficient. This and the four arrays start with the intercept, if there is one.
+    coef, standard_errors, t_values, p_values : ndarray of shape (n_coefficients,)
+        Each coefficient, its standard error, their ratio, and the two-sided p-value of that ratio.
+    r_squared, adjusted_r_squared : float
+        R², and R² adjusted for the number of coefficients. They are measured about the mean if there is an
+        intercept, or columns that amount to one, and otherwise about zero.
+    residual_std : float
+        The estimated standard deviation of the errors.
+    degrees_of_freedom : int
+        The number of samples less the number of independent coefficients.
+    n_samples : int
+        The number of samples whose weight is not 0.
+    dependent : list of list of str
+        The groups of features that depend on each other. The data does not determine their coefficients, so their
+        standard errors are NaN.
+    redundant : list of str
+        Features whose removal leaves the fitted values as they are, and no constant or dependent feature.
+    notes : list of str
+        Why any standard error is NaN, and what to do. They are shown below the table.
+
+    Examples
+    --------
+    >>> from fastml.linear_model import LinearRegression
+    >>> LinearRegression().fit([[1], [2], [3], [4]], [2, 3, 5, 7]).summary().standard_errors.round(3).tolist()
+    [0.474, 0.173]
+    >>> LinearRegression().fit([[1, 2], [2, 4], [3, 6], [4, 8]], [2, 3, 5, 7]).summary().dependent
+    [['x0', 'x1']]
     """
 
     names: list[str]
@@ -31,18 +63,24 @@ class Summary:
     residual_std: float
     degrees_of_freedom: int
     n_samples: int
+    dependent: list[list[str]] = field(default_factory=list)
+    redundant: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"dependent": [], "redundant": [], "notes": []} | state)  # which 0.1.0 did not store
 
     def __repr__(self) -> str:
-        width = max(map(len, self.names))
-        rows = zip(self.names, self.coef, self.standard_errors, self.t_values, self.p_values, strict=True)
-        return "\n".join(
-            [
-                f"{'':{width}} {'coefficient':>13} {'std. error':>13} {'t':>10} {'p':>10}",
-                *(f"{name:{width}} {b:13.6g} {error:13.6g} {t:10.4g} {p:10.3g}" for name, b, error, t, p in rows),
-                f"R² {self.r_squared:.6g} (adjusted {self.adjusted_r_squared:.6g}) on {self.n_samples:,} samples",
-                f"residual standard deviation {self.residual_std:.6g}, {self.degrees_of_freedom:,} degrees of freedom",
-            ]
-        )
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _table(self) -> Table:
+        table = coefficient_table(self.names, "t", self.coef, self.standard_errors, self.t_values, self.p_values)
+        fit = f"R² {self.r_squared:.6g} (adjusted {self.adjusted_r_squared:.6g}) on {self.n_samples:,} samples"
+        spread = f"residual standard deviation {self.residual_std:.6g}, {self.degrees_of_freedom:,} degrees of freedom"
+        return table._replace(notes=[fit, spread, *self.notes])
 
 
 def gather_evidence(scatter: Scatter, targets: Targets, factor: Factor, residual: Array) -> dict[str, Any]:
@@ -75,6 +113,7 @@ def gather_evidence(scatter: Scatter, targets: Targets, factor: Factor, residual
         "about_mean": about_mean,
         "n": len(samples.Y),
         "centred": samples.centred,
+        "dependence": note_dependence(factor),
     }
 
 
@@ -90,6 +129,9 @@ def summarise(evidence: dict[str, Any], rank: int, target: int, names: list[str]
     """The summary for one target, whose intercept is `level`."""
     n, centred, unit = evidence["n"], evidence["centred"], evidence["target_units"][target]
     residual, freedom = evidence["residual"][target], n - rank - centred
+    reasons = explain(evidence.get("dependence"), names, evidence["leverage"][int(centred) :])
+    if freedom <= 0:
+        reasons["notes"].append("No standard error can be found with no degrees of freedom. Use more samples.")
     if centred:
         names, coef = ["intercept", *names], np.append(level, coef)
     with np.errstate(all="ignore"):
@@ -99,7 +141,7 @@ def summarise(evidence: dict[str, Any], rank: int, target: int, names: list[str]
         r_squared, adjusted = 1 - residual / total, 1 - variance / total * (n - evidence.get("about_mean", centred))
     p = np.array([two_sided_p(value, freedom) for value in t.tolist()])
     deviation = math.sqrt(variance) * math.sqrt(evidence["weight_unit"]) * float(unit)
-    return Summary(names, coef, errors, t, p, float(r_squared), float(adjusted), deviation, freedom, n)
+    return Summary(names, coef, errors, t, p, float(r_squared), float(adjusted), deviation, freedom, n, **reasons)
 
 
 def two_sided_p(t: float, freedom: int) -> float:
