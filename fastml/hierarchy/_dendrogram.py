@@ -1,5 +1,7 @@
 """Laying out a dendrogram: which nodes are shown, where, in what colour and under what name."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +22,21 @@ _palette = list(_DEFAULT_PALETTE)
 
 
 def set_link_color_palette(palette: Sequence[str] | None) -> None:
-    """Set the matplotlib colours that `dendrogram` gives the clusters in turn. None restores the default."""
+    """Set the matplotlib colours that `dendrogram` gives the clusters in turn.
+
+    Parameters
+    ----------
+    palette : list of str or None
+        The colours, which are used again from the start if there are more clusters. None restores the default.
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import dendrogram, linkage, set_link_color_palette
+    >>> set_link_color_palette(["teal", "plum"])
+    >>> dendrogram(linkage([[0], [1], [10], [12]]), no_plot=True)["color_list"]
+    ['teal', 'plum', 'C0']
+    >>> set_link_color_palette(None)
+    """
     if palette is None:
         palette = _DEFAULT_PALETTE
     if not isinstance(palette, (list, tuple)) or not all(isinstance(color, str) for color in palette):
@@ -48,7 +64,7 @@ def dendrogram(
     leaf_label_func: Callable[[int], Any] | None = None,
     show_contracted: bool = False,
     link_color_func: Callable[[int], str] | None = None,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     above_threshold_color: str = "C0",
 ) -> dict[str, Any]:
     """Draw the tree `Z` with matplotlib, and return its layout.
@@ -58,36 +74,56 @@ def dendrogram(
 
     Parameters
     ----------
-    p, truncate_mode
-        "lastp" shows the last `p` clusters as leaves, and "level" the links at most `p` levels below the
-        root. None, or `p=0`, shows everything.
-    color_threshold, above_threshold_color
-        Each subtree that is wholly below the threshold (by default, 0.7 of the greatest height) takes the
-        next colour of `set_link_color_palette`. The other links take `above_threshold_color`.
-    link_color_func
-        Gives the colour of a link from its node number instead.
-    orientation
-        Where the root is: "top", "bottom", "left" or "right".
-    count_sort, distance_sort
-        "ascending" (or True) or "descending" puts each node's children in order of their size, or of their
-        height. If both are given, `count_sort` applies.
-    labels, show_leaf_counts, leaf_label_func
-        The observations' names; whether a contracted cluster is named by its size; or a function that names
-        any leaf from its node number. Names are drawn as literal text.
-    no_labels, leaf_font_size, leaf_rotation
-        How the names are drawn. Those that would overlap are left out, unless the size is given.
-    show_contracted
-        Mark the heights of the merges hidden in each contracted cluster.
-    get_leaves
+    Z : array-like of shape (n - 1, 4)
+        A linkage matrix, as `linkage` returns.
+    p : int, default=30
+        How much `truncate_mode` shows. 0 shows everything.
+    truncate_mode : {"lastp", "level"}, default=None
+        "lastp" shows the last `p` clusters as leaves, and "level" the links at most `p` levels below the root. None
+        shows everything.
+    color_threshold : float, default=None
+        Each subtree that is wholly below this height takes the next colour of `set_link_color_palette`. By default it
+        is 0.7 of the greatest height.
+    get_leaves : bool, default=True
         If false, the result's "leaves" is None.
-    no_plot, ax
-        Draw nothing, or draw on `ax` rather than on the current axes.
+    orientation : {"top", "bottom", "left", "right"}, default="top"
+        Where the root is.
+    labels : sequence of length n, default=None
+        The observations' names, drawn as literal text. By default they are numbered from 0.
+    count_sort, distance_sort : bool or {"ascending", "descending"}, default=False
+        Put each node's children in order of their size, or of their height. True means "ascending". If both are
+        given, `count_sort` applies.
+    show_leaf_counts : bool, default=True
+        Whether a leaf that stands for a whole cluster is named by its size.
+    no_plot : bool, default=False
+        If true, only return the layout. That needs no matplotlib.
+    no_labels : bool, default=False
+        If true, draw no names.
+    leaf_font_size, leaf_rotation : float, default=None
+        The names' size in points, and their angle in degrees. By default both are chosen to fit, and names that would
+        still overlap are left out.
+    leaf_label_func : callable, default=None
+        Gives the name of any leaf from its node number.
+    show_contracted : bool, default=False
+        Whether to mark the heights of the merges hidden in each leaf that stands for a cluster.
+    link_color_func : callable, default=None
+        Gives the colour of a link from its node number, instead of `color_threshold`.
+    ax : matplotlib Axes, default=None
+        Where to draw. By default, the current axes.
+    above_threshold_color : str, default="C0"
+        The colour of the links above `color_threshold`.
 
     Returns
     -------
-    A dict of lists. For each link: "icoord" and "dcoord", the positions and heights of its four corners, and
-    "color_list". For each leaf, from left to right: "leaves" (node numbers), "ivl" (names) and
-    "leaves_color_list".
+    dict of lists
+        For each link: "icoord" and "dcoord", the positions and heights of its four corners, and "color_list". For each
+        leaf, from left to right: "leaves" (node numbers), "ivl" (names) and "leaves_color_list".
+
+    Examples
+    --------
+    >>> from fastml.hierarchy import dendrogram, linkage
+    >>> dendrogram(linkage([[0], [10], [1], [12]]), labels=["a", "b", "c", "d"])["ivl"]
+    ['a', 'c', 'b', 'd']
     """
     require_choice(orientation, "orientation", ("top", "bottom", "left", "right"))
     tree = _sorted(as_tree(Z), count_sort, distance_sort)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastml._core.data.validation import Array
-from fastml._core.drawing import FONT_SIZES, axis_length, label_axis, pyplot
+from fastml._core.drawing import FONT_SIZES, axes_or_current, axis_length, label_axis
 from fastml._kernels.hierarchy.dendrogram import Dendrogram
 
 if TYPE_CHECKING:
@@ -44,8 +44,7 @@ def draw(
     heights = layout.tree.matrix[:, 2]
     if (top := heights.max()) == math.inf:
         raise ValueError(f"Z has an infinite height at row {heights.argmax()}, which cannot be drawn.")
-    if ax is None:
-        ax = pyplot().gca()
+    ax = axes_or_current(ax)
     upright = orientation in ("top", "bottom")
     axis = ax.xaxis if upright else ax.yaxis
     length = axis_length(axis)

@@ -1,5 +1,7 @@
 """The regions into which a classifier divides the plane of two features."""
 
+from __future__ import annotations
+
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -8,17 +10,17 @@ import numpy as np
 from fastml._core.data.frames import column_names, has
 from fastml._core.data.targets import as_labels
 from fastml._core.data.validation import Array, as_integer, as_matrix, require_finite
-from fastml._core.drawing import pyplot
+from fastml._core.drawing import LITERAL, axes_or_current
+from fastml.plot._style import MOST_IN_LEGEND, documented, legend_beside, name_axes, names_of_features, palette
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_POINTS = 5000
-_MOST_IN_LEGEND = 20
 _MARKERS = "os^Dv"
-_LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
+@documented
 def decision_boundary(
     classifier: Any,
     X: Any,
@@ -27,24 +29,36 @@ def decision_boundary(
     feature_names: Any = None,
     title: str | None = None,
     resolution: int = 400,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Shade the plane by the class that is predicted there, outline the regions, and draw the samples on top.
 
     Parameters
     ----------
-    classifier
+    classifier : object
         Anything fitted on two features that has `predict`, such as a pipeline.
-    X
-        Samples with two columns, which set the extent. Of more than 5,000, a random 5,000 are drawn.
-    y
+    X : array-like of shape (n_samples, 2)
+        The samples, which set the extent. Of more than 5,000, a random 5,000 are drawn.
+    y : array-like of shape (n_samples,), default=None
         Their true classes, which colour them. Without these the samples are grey.
-    feature_names, title
-        Drawn as literal text, as are the classes. The names default to a frame's own.
-    resolution
-        The predictions along each side.
-    ax
-        Where to draw. By default, a new figure from pyplot.
+    {feature_names}
+    title : str, default=None
+        A title, drawn as literal text.
+    resolution : int, default=400
+        The number of predictions along each side.
+    {ax}
+
+    Returns
+    -------
+    {ax.drawn}
+
+    Examples
+    --------
+    >>> from fastml import plot, svm
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "other", "other"]
+    >>> ax = plot.decision_boundary(svm.SVC().fit(X, y), X, y, resolution=50)
+    >>> [text.get_text() for text in ax.get_legend().get_texts()]
+    ['other', 'same']
     """
     if not hasattr(classifier, "predict"):
         raise TypeError(f"classifier must have a `predict` method; got {type(classifier).__name__}.")
@@ -53,9 +67,7 @@ def decision_boundary(
     if points.shape[1] != 2:
         raise ValueError(f"X must have 2 features to be drawn; got {points.shape[1]}. Fit on two, or on a projection.")
     labels = None if y is None else _one_column(as_labels(y, len(points), "y"), "y")
-    names = (column_names(X) or ("feature 0", "feature 1")) if feature_names is None else feature_names
-    if isinstance(names, str) or len(names) != 2:
-        raise ValueError(f"feature_names must be 2 names; got {names!r}.")
+    names = names_of_features(2, feature_names, X, classifier)
     across, up = (_ticks(column, as_integer(resolution, "resolution", 2)) for column in points.T)
     asked = map(_at_categories, (across, up), getattr(classifier, "categories_", None) or (None, None))
     predicted = _predict(classifier, np.stack(np.meshgrid(*asked), axis=-1).reshape(-1, 2), X)
@@ -66,17 +78,15 @@ def decision_boundary(
     classes = list(dict.fromkeys(label for some in known for label in np.asarray(some).tolist()))
     regions = np.array([classes.index(label) for label in found.tolist()])[regions].reshape(len(up), len(across))
 
-    if ax is None:
-        ax = pyplot().subplots(layout="constrained")[1]
-    colors = _colors(len(classes))
+    ax = axes_or_current(ax)
+    colors = palette(len(classes))[:, :3]
     _shade(ax, across, up, regions, colors)
     _scatter(ax, points, labels, classes, colors)
     ax.set(xlim=(across[0], across[-1]), ylim=(up[0], up[-1]))
-    first, second = names
-    ax.set_xlabel(str(first), **_LITERAL)
-    ax.set_ylabel(str(second), **_LITERAL)
+    name_axes(ax, *names)
+    ax.locator_params(axis="x", nbins=6)  # more would run together beside a legend
     if title is not None:
-        ax.set_title(str(title), **_LITERAL)
+        ax.set_title(str(title), **LITERAL)
     return ax
 
 
@@ -112,15 +122,7 @@ def _predict(classifier: Any, grid: Any, X: Any) -> Array:
         return _one_column(np.asarray(classifier.predict(grid)), "The prediction")
 
 
-def _colors(count: int) -> Array:
-    from matplotlib import colormaps
-
-    if count <= 10:
-        return colormaps["tab10"](np.arange(count))[:, :3]
-    return colormaps["turbo"](np.linspace(0.05, 0.95, count))[:, :3]
-
-
-def _shade(ax: "Axes", across: Array, up: Array, regions: Array, colors: Array) -> None:
+def _shade(ax: Axes, across: Array, up: Array, regions: Array, colors: Array) -> None:
     half_x, half_y = (across[1] - across[0]) / 2, (up[1] - up[0]) / 2
     extent = (across[0] - half_x, across[-1] + half_x, up[0] - half_y, up[-1] + half_y)
     ax.imshow((0.75 + 0.25 * colors)[regions], origin="lower", extent=extent, aspect="auto", interpolation="nearest")
@@ -130,7 +132,7 @@ def _shade(ax: "Axes", across: Array, up: Array, regions: Array, colors: Array) 
         ax.contour(across, up, regions == region, [0.5], colors="0.3", linewidths=0.7)
 
 
-def _scatter(ax: "Axes", points: Array, labels: Array | None, classes: list[Any], colors: Array) -> None:
+def _scatter(ax: Axes, points: Array, labels: Array | None, classes: list[Any], colors: Array) -> None:
     from matplotlib.lines import Line2D
 
     shown = np.random.default_rng(0).choice(len(points), min(len(points), _MOST_POINTS), replace=False)
@@ -144,9 +146,6 @@ def _scatter(ax: "Axes", points: Array, labels: Array | None, classes: list[Any]
         for number in np.unique(numbers):
             own = points[shown[numbers == number]]
             ax.scatter(own[:, 0], own[:, 1], color=colors[number], marker=markers[number], zorder=3, **style)
-    if len(classes) <= _MOST_IN_LEGEND:
+    if len(classes) <= MOST_IN_LEGEND:
         keys = [Line2D([], [], color=c, marker=m, linestyle="") for c, m in zip(colors, markers, strict=True)]
-        # The names go in afterwards, as a legend drops those that start with an underscore.
-        legend = ax.legend(keys, ["class"] * len(keys), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-        for text, label in zip(legend.get_texts(), classes, strict=True):
-            text.set(text=str(label), **_LITERAL)
+        legend_beside(ax, keys, classes)

@@ -1,12 +1,14 @@
 """The features that a tree or an ensemble leans on most."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastml._core.data.validation import Array, as_integer
-from fastml._core.drawing import label_axis
-from fastml.plot._axes import axes_or_new
+from fastml._core.drawing import axes_or_current, label_axis, shortened
+from fastml.plot._style import documented, names_of_features
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -14,28 +16,23 @@ if TYPE_CHECKING:
 _LONGEST_NAME = 40  # characters
 
 
-def feature_importances(
-    model: Any, *, top: int | None = 20, feature_names: Any = None, ax: "Axes | None" = None
-) -> "Axes":
+@documented
+def feature_importances(model: Any, *, top: int | None = 20, feature_names: Any = None, ax: Axes | None = None) -> Axes:
     """Draw a fitted model's `feature_importances_` as bars, with the largest at the top.
 
     For a forest, a line through each bar covers the middle half of its trees' own importances.
 
     Parameters
     ----------
-    model
+    model : object
         A fitted tree, forest or boosted model, from fastml or scikit-learn.
-    top
+    top : int or None, default=20
         The most features to draw, or None for all.
-    feature_names
-        Drawn as literal text. They default to the names seen in training.
-    ax
-        The axes to draw on. By default a new figure is made.
+    {feature_names, ax}
 
     Returns
     -------
-    Axes
-        The axes drawn on.
+    {ax.drawn}
 
     Examples
     --------
@@ -49,9 +46,9 @@ def feature_importances(
         raise ValueError("model must be fitted and have `feature_importances_`, as trees and forests do.")
     importances = np.asarray(importances, np.float64)
     d = len(importances)
-    names = _names(getattr(model, "feature_names_in_", None) if feature_names is None else feature_names, d)
+    names = names_of_features(d, feature_names, model=model)
     shown = np.argsort(-importances, kind="stable")[: d if top is None else as_integer(top, "top", 1)]
-    places, ax = np.arange(len(shown)), axes_or_new(ax)
+    places, ax = np.arange(len(shown)), axes_or_current(ax)
     ax.barh(places, importances[shown])
     if len(by_tree := _by_tree(model, d)) > 1:
         low, high = np.percentile(by_tree[:, shown], [25, 75], axis=0)
@@ -59,22 +56,8 @@ def feature_importances(
         ax.legend(loc="lower right", frameon=False)
     ax.set_ylim(len(shown) - 0.4, -0.6)
     ax.set_xlabel("importance" if len(shown) == d else f"importance (the top {len(shown):,} of {d:,} features)")
-    label_axis(ax.yaxis, places, [_shortened(names[feature]) for feature in shown])
+    label_axis(ax.yaxis, places, [shortened(names[feature], _LONGEST_NAME) for feature in shown])
     return ax
-
-
-def _names(given: Any, d: int) -> list[str]:
-    if given is None:
-        return [f"feature_{feature}" for feature in range(d)]
-    if isinstance(given, str) or len(given) != d:
-        raise ValueError(f"feature_names must be a list of {d} names, one to a feature; got {given!r:.60}.")
-    return [str(name) for name in given]
-
-
-def _shortened(name: str) -> str:
-    """Both ends are kept, since encoded columns share their beginnings."""
-    half = _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
 
 
 def _by_tree(model: Any, d: int) -> Array:

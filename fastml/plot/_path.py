@@ -1,18 +1,19 @@
 """How a linear model's coefficients and its cross-validated score change with the penalty."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastml._core.data.validation import Array, as_matrix, as_vector
-from fastml.plot._axes import axes_or_new
+from fastml._core.drawing import axes_or_current
+from fastml.plot._style import documented, legend_beside, name_axes, names_of_features, palette
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_NAMED = 10  # as many as there are colours
-_LONGEST_NAME = 30
-_BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+_MOST_NAMED = 10
 
 
 class _Search(NamedTuple):
@@ -26,7 +27,8 @@ class _Search(NamedTuple):
     chosen: Any
 
 
-def regularization_path(path: Any, *, feature_names: Any = None, ax: "Axes | None" = None) -> "Axes":
+@documented
+def regularization_path(path: Any, *, feature_names: Any = None, ax: Axes | None = None) -> Axes:
     """Draw coefficients, or a cross-validated score, against the penalty on a log axis.
 
     Parameters
@@ -37,14 +39,13 @@ def regularization_path(path: Any, *, feature_names: Any = None, ax: "Axes | Non
 
         Or a fitted `LassoCV`, `ElasticNetCV`, `LogisticRegressionCV` or `RidgeCV(store_cv_results=True)`. Its mean
         score over the folds is drawn in a band of one standard error, and a dashed line marks the chosen penalty.
-    feature_names : sequence, optional
-        A name for each row of `coefs`, such as a data frame's `columns`.
-    ax : matplotlib Axes, optional
-        Where to draw. The default is a new figure.
+    feature_names : sequence of str, default=None
+        A name for each row of `coefs`, such as a data frame's `columns`. By default, "feature_0" and so on.
+    {ax}
 
     Returns
     -------
-    matplotlib Axes
+    {ax.drawn}
 
     Examples
     --------
@@ -61,7 +62,7 @@ def regularization_path(path: Any, *, feature_names: Any = None, ax: "Axes | Non
     return _draw_search(_search_of(path), ax)
 
 
-def _draw_coefficients(alphas: Any, coefs: Any, feature_names: Any, ax: "Axes | None") -> "Axes":
+def _draw_coefficients(alphas: Any, coefs: Any, feature_names: Any, ax: Axes | None) -> Axes:
     if np.ndim(coefs) == 3:
         raise ValueError("The path has several targets. Draw one at a time, as in (alphas, coefs[0]).")
     coefs = as_matrix(coefs, "coefs").astype(float)
@@ -70,9 +71,7 @@ def _draw_coefficients(alphas: Any, coefs: Any, feature_names: Any, ax: "Axes | 
         raise ValueError(f"coefs must have a column for each of the {len(alphas)} alphas; its shape is {coefs.shape}.")
     if not (np.isfinite(coefs).all() and np.isfinite(alphas).all() and alphas.min() >= 0):
         raise ValueError("The path's alphas and coefs must be finite, and no alpha may be negative.")
-    names = [f"x{j}" for j in range(len(coefs))] if feature_names is None else list(feature_names)
-    if len(names) != len(coefs):
-        raise ValueError(f"feature_names has {len(names)} names, but the path has {len(coefs)} features.")
+    names = names_of_features(len(coefs), feature_names)
 
     order = alphas.argsort()
     alphas, coefs = alphas[order], coefs[:, order]
@@ -81,31 +80,25 @@ def _draw_coefficients(alphas: Any, coefs: Any, feature_names: Any, ax: "Axes | 
     named, others = ranked[:_MOST_NAMED], ranked[_MOST_NAMED:]
     named = named[np.argsort(-coefs[named, 0], kind="stable")]  # the legend runs in the order of the lines' left ends
 
-    ax = axes_or_new(ax)
+    ax = axes_or_current(ax)
     _scale_penalties(ax, alphas)
     ax.axhline(0, color="black", linewidth=0.6)
     marker = "." if len(alphas) <= 20 else ""
-    lines = [ax.plot(alphas, coefs[j], color=f"C{i}", marker=marker)[0] for i, j in enumerate(named)]
-    labels = [_shortened(str(names[j])) for j in named]
+    colours = palette(len(named), greys=False)
+    lines = [ax.plot(alphas, coefs[j], color=tuple(colours[i]), marker=marker)[0] for i, j in enumerate(named)]
+    labels = [names[j] for j in named]
     if len(others):  # as one line, broken by NaN, which stays quick for thousands
         broken = np.column_stack([coefs[others], np.full(len(others), np.nan)])
         x = np.tile(np.append(alphas, np.nan), len(others))
         lines += ax.plot(x, broken.ravel(), color="0.75", linewidth=0.6, marker=marker, markersize=2, zorder=1)
         labels.append(f"{len(others):,} more")
     if lines:
-        for text in ax.legend(lines, labels, **_BESIDE).get_texts():
-            text.set(parse_math=False, usetex=False)
+        legend_beside(ax, lines, labels)
     ax.set(xlabel="alpha", ylabel="coefficient")
     return ax
 
 
-def _shortened(name: str) -> str:
-    """Both ends stay, since encoded columns differ at the end."""
-    half = _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
-
-
-def _scale_penalties(ax: "Axes", penalties: Array) -> None:
+def _scale_penalties(ax: Axes, penalties: Array) -> None:
     """A log axis, with a linear stretch at its left end if a penalty is 0."""
     if penalties.min() > 0:
         ax.set_xscale("log")
@@ -144,8 +137,8 @@ def _logistic_search(model: Any) -> _Search:
     return _Search("C", name, np.atleast_2d(model.Cs_), scores, model.l1_ratios_, model.C_)
 
 
-def _draw_search(search: _Search, ax: "Axes | None") -> "Axes":
-    ax = axes_or_new(ax)
+def _draw_search(search: _Search, ax: Axes | None) -> Axes:
+    ax = axes_or_current(ax)
     n_curves, n_penalties, n_folds = search.scores.shape
     grids = np.broadcast_to(search.penalties, (n_curves, n_penalties)).astype(float)
     _scale_penalties(ax, grids)
@@ -161,6 +154,9 @@ def _draw_search(search: _Search, ax: "Axes | None") -> "Axes":
     for chosen in np.unique(search.chosen):
         label = f"chosen {search.penalty_name} = {chosen:.3g}"
         ax.axvline(chosen, color="black", linestyle="--", linewidth=1, label=label)
-    ax.set(xlabel=search.penalty_name, ylabel=search.score_name)
-    ax.legend(**(_BESIDE if n_curves > 1 else {}))
+    name_axes(ax, search.penalty_name, search.score_name)
+    if n_curves > 1:
+        legend_beside(ax, *ax.get_legend_handles_labels())
+    else:
+        ax.legend(framealpha=1)
     return ax

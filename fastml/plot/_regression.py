@@ -1,15 +1,16 @@
 """Pictures of a regression: its fit, its residuals and its descent."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastml._core.data.frames import column_names
 from fastml._core.data.validation import Array, as_matrix, as_vector
-from fastml._core.drawing import pyplot
+from fastml._core.drawing import axes_or_current, room_for_panels
 from fastml._core.linalg.samples import Samples
 from fastml._core.linalg.scatter import measure_scatter
-from fastml.plot._axes import axes_or_new
+from fastml.plot._style import documented, name_axes, names_of_features
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,52 +19,90 @@ if TYPE_CHECKING:
 _MOST_POINTS = 20_000
 
 
-def _literal(name: Any) -> str:
-    return str(name).replace("$", r"\$")
-
-
 def _fitted(model: Any, name: str) -> Array:
     if not hasattr(model, name):
         raise ValueError(f"model must be fitted and have `{name}`, as a GradientDescentRegressor does.")
     return np.asarray(getattr(model, name))
 
 
-def regression_fit(model: Any, X: Any, y: Any, *, figure: "Figure | None" = None) -> "tuple[Axes, Axes]":
-    """Draw the samples and a fitted model, above its residuals. Returns the two axes.
+@documented
+def regression_fit(
+    model: Any, X: Any, y: Any, *, ax: Axes | None = None, figure: Figure | None = None
+) -> tuple[Axes, Axes]:
+    """Draw the samples and a fitted model, above its residuals.
 
     With one feature, the model's predictions are a curve along it. With more, y is drawn against the predictions.
-    Beyond 20,000 samples, a random 20,000 are drawn. `figure` is an empty figure, by default a new one from pyplot.
+
+    Parameters
+    ----------
+    model : object
+        Anything fitted that has `predict`, such as a pipeline.
+    {X}
+        Beyond 20,000, a random 20,000 are drawn.
+    {y.target, ax.panels, figure}
+
+    Returns
+    -------
+    above, below : matplotlib Axes
+        The axes of the fit, and those of the residuals.
+
+    Examples
+    --------
+    >>> from fastml import linear_model, plot
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 4, 7]
+    >>> above, below = plot.regression_fit(linear_model.LinearRegression().fit(X, y), X, y)
+    >>> below.get_xlabel(), below.get_ylabel()
+    ('feature_0', 'residual')
     """
     predicted = np.asarray(model.predict(X))
     truth = as_vector(y, "y", len(predicted))
     predicted = as_vector(predicted.squeeze(axis=1) if predicted.shape[1:] == (1,) else predicted, "The prediction")
     if np.shape(X)[1:] == (1,):
-        x, x_name = as_matrix(X, "X")[:, 0], (column_names(X) or ["x"])[0]
+        x, x_name = as_matrix(X, "X")[:, 0], names_of_features(1, X=X, model=model)[0]
     else:
         x, x_name = predicted, "prediction"
     shown = np.random.default_rng(0).permutation(len(x))[:_MOST_POINTS]
     shown = shown[np.argsort(x[shown])]
     x, truth, predicted = x[shown], truth[shown].astype(float), predicted[shown]
 
-    canvas = pyplot().figure(figsize=(6.4, 6), layout="constrained") if figure is None else figure
-    above, below = canvas.subplots(2, 1, sharex=True, height_ratios=[2, 1])
+    canvas, room = room_for_panels(ax, figure, (6.4, 6))
+    above, below = np.ravel(room.subgridspec(2, 1, height_ratios=[2, 1]).subplots(sharex=True))
     dots = {"s": 14 if len(x) < 1000 else 5, "alpha": 0.8 if len(x) < 1000 else 0.3, "linewidths": 0}
     above.scatter(x, truth, label="samples", **dots)
     above.plot(x, predicted, color="C3", label="model")
-    above.set_ylabel(_literal(getattr(y, "name", None) or "y"))
-    above.legend(loc="upper left" if predicted[0] <= predicted[-1] else "upper right")
+    name_axes(above, "", str(getattr(y, "name", None) or "y"))
+    above.legend(loc="upper left" if predicted[0] <= predicted[-1] else "upper right", markerscale=2)
     below.scatter(x, truth - predicted, **dots)
     below.axhline(0, color="C3")
-    below.set(xlabel=_literal(x_name), ylabel="residual")
+    name_axes(below, x_name, "residual")
+    canvas.sca(above)
     return above, below
 
 
-def loss_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
+@documented
+def loss_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     """Draw a model's `loss_curve_` against the epoch or round, on a log scale if it falls a hundredfold.
 
     If boosting held rows out, their `validation_loss_curve_` is drawn too.
+
+    Parameters
+    ----------
+    model : object
+        A fitted `GradientDescentRegressor`, neural network or boosted model.
+    {ax}
+
+    Returns
+    -------
+    {ax.drawn}
+
+    Examples
+    --------
+    >>> from fastml import linear_model, plot
+    >>> model = linear_model.GradientDescentRegressor().fit([[0], [1], [2], [3]], [1, 3, 4, 7])
+    >>> plot.loss_curve(model).get_xlabel()
+    'epoch'
     """
-    losses, ax = _fitted(model, "loss_curve_"), axes_or_new(ax)
+    losses, ax = _fitted(model, "loss_curve_"), axes_or_current(ax)
     is_boosted = hasattr(model, "validation_loss_curve_")
     first = 0 if is_boosted or hasattr(model, "coef_path_") else 1  # these also record where they began
     last, marker = first + len(losses), "." if len(losses) <= 60 else ""
@@ -77,12 +116,33 @@ def loss_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
+@documented
 def cost_contours(
-    model: Any, X: Any, y: Any, *, feature: int = 0, sample_weight: Any = None, ax: "Axes | None" = None
-) -> "Axes":
+    model: Any, X: Any, y: Any, *, feature: int = 0, sample_weight: Any = None, ax: Axes | None = None
+) -> Axes:
     """Draw the path of a fitted GradientDescentRegressor over contours of its cost on X and y.
 
     The plane is that of the intercept and one feature's coefficient. Any others are held at their fitted values.
+
+    Parameters
+    ----------
+    model : GradientDescentRegressor
+        The fitted model.
+    {X, y.target}
+    feature : int, default=0
+        The number of the column whose coefficient is drawn, from 0.
+    {sample_weight, ax}
+
+    Returns
+    -------
+    {ax.drawn}
+
+    Examples
+    --------
+    >>> from fastml import linear_model, plot
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 4, 7]
+    >>> plot.cost_contours(linear_model.GradientDescentRegressor().fit(X, y), X, y).get_ylabel()
+    'coefficient of feature_0'
     """
     coefs, intercepts = _fitted(model, "coef_path_"), _fitted(model, "intercept_path_")
     if feature not in range(coefs.shape[1]):
@@ -104,15 +164,14 @@ def cost_contours(
     up = moves[:, None] * max(np.ptp(slopes), reach / (np.hypot(np.sqrt(xx), x_mean) or 1))
     cost = (ee - 2 * up * xe + up**2 * xx + (error_mean - across - up * x_mean) ** 2) / 2
 
-    ax = axes_or_new(ax)
+    ax = axes_or_current(ax)
     levels = cost.min() + np.ptp(cost) * np.linspace(0.03, 1, 14) ** 2.5
     contours = ax.contour(intercepts[-1] + across, slopes[-1] + up[:, 0], cost, levels, linewidths=0.9)
-    ax.figure.colorbar(contours, ax=ax, label="cost", format="%.3g")
+    ax.figure.colorbar(contours, ax=ax, label="cost", format="%.3g").lines[0].set_linewidth(4)
     ax.plot(intercepts, slopes, ".-", color="C3", markersize=4, linewidth=1, label="descent")
     ax.plot(intercepts[0], slopes[0], "o", color="C3", markerfacecolor="white", label="start")
     ax.plot(intercepts[-1], slopes[-1], "*", color="black", markersize=10, label="end")
-    name = model.feature_names_in_[feature] if hasattr(model, "feature_names_in_") else f"x{feature}"
-    ax.set(xlabel="intercept", ylabel=f"coefficient of {_literal(name)}")
+    name_axes(ax, "intercept", f"coefficient of {names_of_features(coefs.shape[1], X=X, model=model)[feature]}")
     ax.locator_params(axis="x", nbins=5)
     ax.legend(loc="upper right")
     return ax

@@ -1,11 +1,15 @@
 """A diagram of a decision tree."""
 
+from __future__ import annotations
+
+import textwrap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastml._core.data.validation import Array, as_integer, as_real, require_choice
-from fastml._core.drawing import pyplot
+from fastml._core.drawing import LITERAL, axes_or_current, pyplot, settle_layout
+from fastml.plot._style import documented, palette
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,11 +19,12 @@ if TYPE_CHECKING:
     from fastml.tree._text import Wording
 
 _MOST_BOXES = 1100
-_MOST_CATEGORIES, _VALUES_PER_LINE = 4, 5
+_MOST_CATEGORIES, _VALUES_PER_LINE, _LINE_WIDTH = 4, 5, 36
 _FONT_SIZE, _PADDING, _GAP = 10, 0.4, (1.6, 3.0)  # the last two in font sizes
-_MOST_INCHES = 40
+_MOST_INCHES, _MARGINS = 40, 0.3
 
 
+@documented
 def plot_tree(
     decision_tree: Any,
     *,
@@ -33,27 +38,51 @@ def plot_tree(
     proportion: bool = False,
     rounded: bool = False,
     precision: int = 3,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     fontsize: float | None = None,
-) -> "list[Annotation]":
-    """Draw a fitted tree from `fastml.tree`, and return its boxes depth first. Rows that pass a test go left.
+) -> list[Annotation]:
+    """Draw a fitted tree from `fastml.tree`. Rows that pass a test go left.
 
     Parameters
     ----------
-    max_depth
+    decision_tree : DecisionTreeClassifier or DecisionTreeRegressor
+        The fitted tree, which may be one of a forest's `estimators_`.
+    max_depth : int, default=None
         Deeper branches are drawn as "(...)". More than 1,100 boxes are refused.
-    feature_names, class_names
-        Drawn as literal text. They default to the names seen in training.
-    label
-        Where to name the quantities: in `"all"` boxes, the `"root"` or `"none"`.
-    filled
-        Colour a box by its class, the stronger the purer; or in regression by its value.
-    impurity, node_ids, proportion, rounded
-        Show the impurity; show node numbers; give shares instead of counts; round the corners.
-    precision
-        Digits after the point, or significant digits of numbers below 1.
-    ax, fontsize
-        By default a new figure is sized to fit the tree. On given axes, the text is sized to fit them.
+    {feature_names}
+    class_names : sequence of str, default=None
+        Names in the order of `classes_`, drawn as literal text. By default, the classes themselves.
+    label : {"all", "root", "none"}, default="all"
+        The boxes in which the quantities are named.
+    filled : bool, default=False
+        Whether to colour a box by its class, the stronger the purer, or in regression by its value.
+    impurity : bool, default=True
+        Whether to show each node's impurity.
+    node_ids : bool, default=False
+        Whether to show each node's number.
+    proportion : bool, default=False
+        Whether to give shares instead of counts.
+    rounded : bool, default=False
+        Whether to round the boxes' corners.
+    precision : int, default=3
+        The digits after the point, or the significant digits of numbers below 1.
+    {ax}
+        They are cleared first. If no figure is open, a new one is sized to fit the tree.
+    fontsize : float, default=None
+        The size of the text in points. By default it is sized to fit the axes.
+
+    Returns
+    -------
+    list of matplotlib Annotation
+        The boxes, depth first.
+
+    Examples
+    --------
+    >>> from fastml import plot, tree
+    >>> model = tree.DecisionTreeClassifier().fit([[1], [2], [8], [9]], ["low", "low", "high", "high"])
+    >>> boxes = plot.plot_tree(model, feature_names=["tide"], filled=True)
+    >>> boxes[0].get_text().splitlines()[0]
+    'tide <= 5'
     """
     from fastml.tree._text import Wording  # here, since it loads scikit-learn
 
@@ -69,14 +98,13 @@ def plot_tree(
         raise ValueError(f"The diagram would have {len(nodes):,} boxes. Set max_depth, or use fastml.tree.export_text.")
     depths = words.depths[nodes]
     criterion = decision_tree.criterion if impurity else None
-    own_figure = ax is None
-    if ax is None:
-        ax = pyplot().figure().add_axes((0.01, 0.01, 0.98, 0.98))
+    own_figure = ax is None and not pyplot().get_fignums()
+    ax = axes_or_current(ax)
     ax.clear()
     ax.set_axis_off()
 
     boxes = []
-    for node, depth, colour in zip(nodes, depths, _colours(words, nodes), strict=True):
+    for node, depth, colour in zip(nodes, depths, _colours(words, nodes, depths <= deepest), strict=True):
         named = label == "all" or (label == "root" and node == 0)
         hidden = depth > deepest
         text = "(...)" if hidden else _caption(words, node, named, criterion, node_ids, proportion, precision)
@@ -91,7 +119,8 @@ def plot_tree(
     inches = np.array([box.get_window_extent().size for box in boxes]) / ax.figure.dpi
     places, extent = _arrange(inches + np.array(_GAP) * size / 72, depths, children)
     if own_figure:
-        ax.figure.set_size_inches(extent * min(1, _MOST_INCHES / extent.max()) / 0.98)  # type: ignore[union-attr]
+        pyplot().gcf().set_size_inches(extent * min(1, _MOST_INCHES / extent.max()) + _MARGINS)
+    settle_layout(ax)
     if fontsize is None:
         size *= min(1.4, *(np.array(ax.get_window_extent().size) / ax.figure.dpi / extent))
     for box, place in zip(boxes, places, strict=True):
@@ -101,12 +130,12 @@ def plot_tree(
     return boxes
 
 
-def _write(ax: "Axes", text: str, place: Any, size: float, **style: Any) -> "Annotation":
-    literal: dict[str, Any] = {"parse_math": False, "usetex": False, "ha": "center", "va": "center", "color": "black"}
-    return ax.annotate(text, place, xycoords="axes fraction", fontsize=size, **literal, **style)
+def _write(ax: Axes, text: str, place: Any, size: float, **style: Any) -> Annotation:
+    style |= {"ha": "center", "va": "center", "color": "black", "in_layout": False}
+    return ax.annotate(text, place, xycoords="axes fraction", fontsize=size, **LITERAL, **style)
 
 
-def _visible(tree: "Tree", deepest: int) -> tuple[list[int], list[list[int]]]:
+def _visible(tree: Tree, deepest: int) -> tuple[list[int], list[list[int]]]:
     """The nodes to draw, depth first, and the positions of each one's children among them."""
     nodes: list[int] = []
     children: list[list[int]] = []
@@ -123,7 +152,7 @@ def _visible(tree: "Tree", deepest: int) -> tuple[list[int], list[list[int]]]:
 
 
 def _caption(
-    words: "Wording", node: int, named: bool, criterion: str | None, node_id: bool, proportion: bool, precision: int
+    words: Wording, node: int, named: bool, criterion: str | None, node_id: bool, proportion: bool, precision: int
 ) -> str:
     def number(value: float) -> str:
         if abs(value) < 1 or abs(value) >= 1e16:
@@ -135,29 +164,30 @@ def _caption(
     if words.classes and not proportion:
         values = values * tree.weighted_n_node_samples[node]
     rows = [", ".join(map(number, values[i : i + _VALUES_PER_LINE])) for i in range(0, len(values), _VALUES_PER_LINE)]
-    facts = {criterion: number(tree.impurity[node])} if criterion else {}
+    impurity = tree.impurity[node]  # a squared error can run to many digits, which tell nothing
+    facts = {criterion: number(impurity) if impurity < 1e6 else f"{impurity:.{precision}e}"} if criterion else {}
     facts["samples"] = f"{samples / tree.n_node_samples[0]:.1%}" if proportion else str(samples)
     facts["value"] = rows[0] if len(values) == 1 else "[" + ",\n".join(rows) + "]"
     if words.classes:
         facts["class"] = words.verdict(node)
     lines = [f"node #{node}" if named else f"#{node}"] if node_id else []
     if tree.children_left[node] >= 0:
-        lines.append(words.tests(node, number, _MOST_CATEGORIES)[0])
+        test = words.tests(node, number, _MOST_CATEGORIES)[0]
+        lines += textwrap.wrap(test, _LINE_WIDTH, break_long_words=False, break_on_hyphens=False)
     return "\n".join(lines + [f"{name} = {fact}" if named else fact for name, fact in facts.items()])
 
 
-def _colours(words: "Wording", nodes: list[int]) -> Array:
+def _colours(words: Wording, nodes: list[int], shown: Array) -> Array:
     """Tints light enough for black text. Several outputs are coloured by the first."""
-    from matplotlib import colormaps
-
     values = words.tree.value[nodes, 0]
     if words.classes:
-        count = values.shape[1]
-        palette = colormaps["tab10"](np.arange(10)) if count <= 10 else colormaps["hsv"](np.arange(count) / count)
         ranked = np.sort(np.c_[np.zeros(len(nodes)), values], axis=1)
-        hues, strength = palette[values.argmax(axis=1), :3], (ranked[:, -1] - ranked[:, -2]) / (1 - ranked[:, -2])
+        hues, strength = (
+            palette(values.shape[1])[values.argmax(axis=1), :3],
+            (ranked[:, -1] - ranked[:, -2]) / (1 - ranked[:, -2]),
+        )
     else:
-        hues, strength = colormaps["tab10"]([1])[:, :3], (values[:, 0] - values.min()) / (np.ptp(values) or 1)
+        hues, strength = palette(2)[1:, :3], (values[:, 0] - values[shown].min()) / (np.ptp(values[shown]) or 1)
     return 1 - 0.65 * strength[:, None] * (1 - hues)
 
 
@@ -187,7 +217,7 @@ def _arrange(sizes: Array, depths: Array, children: list[list[int]]) -> tuple[Ar
     return np.c_[x - outlines[0].min(), extent[1] - (heights.cumsum() - heights / 2)[depths]] / extent, extent
 
 
-def _connect(ax: "Axes", places: Array, children: list[list[int]], size: float) -> None:
+def _connect(ax: Axes, places: Array, children: list[list[int]], size: float) -> None:
     """Lines from each parent to its children, behind the boxes."""
     from matplotlib.collections import LineCollection
 
@@ -195,4 +225,6 @@ def _connect(ax: "Axes", places: Array, children: list[list[int]], size: float) 
     lines = LineCollection(edges, colors="0.35", linewidths=0.8, transform=ax.transAxes, zorder=1)
     ax.add_collection(lines, autolim=False)
     for child, answer in zip(children[0], ("True", "False"), strict=False):
-        _write(ax, answer, places[[0, child]].mean(axis=0), max(size, 1), bbox={"color": "white", "pad": 1})
+        step = places[child] - places[0]
+        between_levels = places[0] + step * (1 - places[0, 1]) / -step[1]
+        _write(ax, answer, between_levels, max(size, 1), bbox={"color": "white", "pad": 1})

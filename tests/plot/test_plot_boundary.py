@@ -65,5 +65,5 @@ def test_bad_input(rng):
 def test_a_categorical_feature_is_painted_by_its_nearest_category():
     points = np.column_stack([np.arange(40) % 4, np.arange(40)])
     model = DecisionTreeClassifier(categorical_features=[0]).fit(points, points[:, 0] % 2)
-    row = decision_boundary(model, points).images[0].get_array()[0]
+    row = decision_boundary(model, points, ax=Figure().subplots()).images[0].get_array()[0]
     assert np.count_nonzero(np.diff(row, axis=0).any(axis=1)) == 3

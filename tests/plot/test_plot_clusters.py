@@ -83,8 +83,15 @@ def test_noise_is_small_and_grey_and_beneath(dtype, count, ax):
     ],
 )
 def test_which_label_is_noise(labels, noise, legend, ax):
-    plot.clusters([[0], [1], [2]], labels, noise=noise, ax=ax).figure.draw_without_rendering()
+    plot.clusters([[0, 0], [1, 0], [2, 1]], labels, noise=noise, ax=ax).figure.draw_without_rendering()
     assert legend_of(ax) == legend
+
+
+def test_one_feature_has_a_named_row_for_each_cluster(ax):
+    plot.clusters([[0], [1], [8], [9], [30]], ["low", "low", "high", "high", "?"], [[0.5], [8.5]], noise="?", ax=ax)
+    rows = {label.get_text(): label.get_position()[1] for label in ax.get_yticklabels()}
+    assert list(rows) == ["noise", "high", "low"]
+    assert ax.collections[-1].get_offsets().tolist() == [[0.5, rows["low"]], [8.5, rows["high"]]]
 
 
 @pytest.mark.parametrize("n", [24, 400])

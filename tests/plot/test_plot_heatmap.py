@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.cluster import hierarchy as scipy
+from scipy.stats import zscore
 
 from fastml.plot import clustered_heatmap
 
@@ -74,3 +76,86 @@ def test_bad_input():
         clustered_heatmap([[1, 2], [np.nan, 3]])
     with pytest.raises(ValueError, match="column_labels must name each of the 2 columns"):
         clustered_heatmap([[1, 2], [4, 3]], column_labels=["a"])
+
+
+@pytest.mark.parametrize(("z_score", "axis"), [("columns", 0), (1, 0), (True, 0), ("rows", 1), (0, 1)])
+def test_z_scores_are_clustered_and_drawn_in_any_units(rng, z_score, axis):
+    X = rng.normal(size=(9, 9))
+    expected, units = zscore(X, axis, ddof=1), np.expand_dims(np.geomspace(1e-9, 1e9, 9), axis)
+    drawn = clustered_heatmap((X + 100) * units, z_score=z_score, figure=Figure())
+    assert_allclose(drawn.row_linkage, scipy.linkage(expected, "average"))
+    assert_allclose(drawn.ax.images[0].get_array(), expected[np.ix_(drawn.row_order, drawn.column_order)])
+    assert_allclose(drawn.ax.images[0].get_clim(), abs(expected).max() * np.array([-1, 1]))
+
+
+def test_a_constant_column_is_white_and_an_outlier_sets_no_scale():
+    X = np.c_[np.full(50, 0.1), np.arange(50) == 0]
+    (image,) = clustered_heatmap(X, z_score="columns", cluster_columns=False, figure=Figure()).ax.images
+    assert_allclose(image.get_array()[:, 0], 0, atol=1e-15)
+    assert (image.get_clim(), image.colorbar.extend) == ((-3, 3), "max")
+    assert min(image.to_rgba(0)) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("options", "limits", "name"),
+    [
+        ({"z_score": False}, (0, 9), "viridis"),
+        ({"center": 2}, (-5, 9), "RdBu_r"),
+        ({"center": 2, "vmax": 3, "cmap": "PiYG"}, (1, 3), "PiYG"),
+        ({"center": 2, "vmin": 1, "vmax": 8}, (1, 8), "RdBu_r"),
+    ],
+)
+def test_the_centre_is_the_middle_of_the_map(options, limits, name):
+    (image,) = clustered_heatmap([[0, 1], [4, 9]], **options, figure=Figure()).ax.images
+    assert (image.get_clim(), image.get_cmap().name) == (limits, name)
+    assert image.norm(options.get("center", 4.5)) == 0.5
+
+
+def bars_of(drawn):
+    return [ax for ax in drawn.figure.axes if ax.images and ax is not drawn.ax]
+
+
+@pytest.mark.parametrize("table", [dict, pd.DataFrame, pl.DataFrame])
+def test_bars_follow_their_rows_and_columns_and_match_their_keys(rng, table):
+    kinds, sizes, groups = ["$_$", "_b", None, "_b", "$_$", "1"], [0.5, 9, 1, 1e6, 3, 2], [10, 2, 10]
+    drawn = clustered_heatmap(
+        rng.random((6, 3)), row_colors=table({"$^$": kinds, "size": sizes}), column_colors=groups, figure=Figure()
+    )
+    drawn.figure.savefig(io.BytesIO())
+    (legend,) = (ax.get_legend() for ax in drawn.figure.axes if ax.get_legend())
+    key = {t.get_text(): patch.get_facecolor() for t, patch in zip(legend.texts, legend.legend_handles, strict=True)}
+    assert list(key) == ["$^$", "$_$", "1", "_b", "size", "1000000", "3", "0.5", "", "2", "10"]
+    left, top = bars_of(drawn)
+    by_row, by_column = left.images[0].get_array(), top.images[0].get_array()
+    assert_allclose(by_row[:, 0], [key.get(kinds[row], (1, 1, 1, 1)) for row in drawn.row_order])
+    assert_array_equal(np.argsort(-by_row[:, 1].sum(axis=1)), np.argsort(np.take(sizes, drawn.row_order)))
+    assert_allclose(by_column[0], [key[str(groups[column])] for column in drawn.column_order])
+    assert tick_texts(left.xaxis) == ["$^$", "size"]
+    for bar, axis in ((left, 1), (top, 0)):
+        assert_allclose(bar.transData.transform((2, 2))[axis], drawn.ax.transData.transform((2, 2))[axis])
+
+
+@pytest.mark.parametrize("colors", [["red", "#00ff00", "C0"], np.eye(3), [(1, 0, 0), (0, 1, 0), (1, 0, 0)]])
+def test_colours_are_taken_as_they_are(colors):
+    drawn = clustered_heatmap([[0], [9], [1]], row_colors=colors, figure=Figure())
+    assert_allclose(bars_of(drawn)[0].images[0].get_array()[:, 0], [to_rgba(colors[row]) for row in drawn.row_order])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"z_score": "both"}, "z_score must be"),
+        ({"center": 5, "vmax": 4}, "between vmin and vmax"),
+        ({"center": np.inf}, "center must be finite"),
+        ({"row_colors": "red"}, "each of the 3 rows"),
+        ({"column_colors": [1, 2, 3]}, "each of the 2 columns"),
+        ({"row_colors": [[5, 6]] * 3}, "need a dict or frame"),
+        ({"row_colors": [0.5, 1, np.inf]}, "contains infinity"),
+        ({"row_colors": pd.Series([1, 2, 3], [2, 1, 0])}, "different indexes"),
+        ({"column_colors": pd.Series([1, 2], ["b", "a"])}, "different indexes"),
+        ({"ax": Figure().subplots()}, "not both"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        clustered_heatmap(pd.DataFrame({"a": [1, 2, 4], "b": [4, 3, 9]}), **options, figure=Figure())

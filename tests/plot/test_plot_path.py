@@ -42,7 +42,7 @@ def test_each_named_line_is_that_features_path(ax, table):
 def test_many_features_leave_a_short_legend(ax):
     coefs = np.outer(np.arange(2001), [0, 1, 2])
     regularization_path(([1, 0.1, 0.01], coefs), ax=ax)
-    assert legend_of(ax) == [*(f"x{j}" for j in range(2000, 1990, -1)), "1,990 more"]
+    assert legend_of(ax) == [*(f"feature_{j}" for j in range(2000, 1990, -1)), "1,990 more"]
     assert np.isfinite(ax.lines[-1].get_ydata()).sum() == 3 * 1990
 
 
@@ -108,7 +108,7 @@ def test_a_classifiers_scores(ax, table, legacy, l1_ratios):
         (([1, 2], np.ones((2, 3, 2))), None, "several targets"),
         (([1, 2], np.ones((2, 3))), None, "a column for each of the 2 alphas"),
         (([1, -2], np.ones((3, 2))), None, "negative"),
-        (([1, 2], np.ones((3, 2))), ["a"], "1 names, but the path has 3"),
+        (([1, 2], np.ones((3, 2))), ["a"], "list of 3 names"),
     ],
 )
 def test_bad_input_is_named(ax, path, names, message):

@@ -16,6 +16,7 @@ IRIS = load_iris(return_X_y=True)
 
 @pytest.fixture
 def ax():
+    pyplot.close("all")
     yield FigureCanvasAgg(Figure((9, 6))).figure.add_subplot()
     pyplot.close("all")
 
@@ -74,3 +75,12 @@ def test_a_forests_tree_has_the_forests_names(ax):
     assert texts[0].startswith(("colour in {", "colour not in {"))
     assert sorted(text.splitlines()[-1] for text in texts[1:]) == ["class = go", "class = stop"]
     assert "class: stop" in export_text(member)
+
+
+def test_long_tests_wrap_and_huge_errors_are_short(ax):
+    X = pd.DataFrame({"job": [f"a rather long job {number}" for number in range(6)]})
+    model = DecisionTreeRegressor(categorical_features="from_dtype").fit(X, [0, 0, 0, 2e6, 2e6, 2e6])
+    lines = plot_tree(model, ax=ax)[0].get_text().splitlines()
+    assert max(map(len, lines)) <= 36
+    assert " ".join(lines).count("a rather long job") == 3
+    assert "squared_error = 1.000e+12" in lines
