@@ -66,7 +66,8 @@ def regression_fit(
     x, truth, predicted = x[shown], truth[shown].astype(float), predicted[shown]
 
     canvas, room = room_for_panels(ax, figure, (6.4, 6))
-    above, below = np.ravel(room.subgridspec(2, 1, height_ratios=[2, 1]).subplots(sharex=True))
+    panels: Any = room.subgridspec(2, 1, height_ratios=[2, 1]).subplots(sharex=True)
+    above, below = panels
     dots = {"s": 14 if len(x) < 1000 else 5, "alpha": 0.8 if len(x) < 1000 else 0.3, "linewidths": 0}
     above.scatter(x, truth, label="samples", **dots)
     above.plot(x, predicted, color="C3", label="model")

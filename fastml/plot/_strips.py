@@ -63,9 +63,9 @@ def _chosen_colors(values: list[Any], name: str, before: list[Strip]) -> tuple[A
             raise ValueError(f"{name} contains infinity.")
         # By rank, since a few outliers would leave all the other values pale.
         ramp, ranks = colormaps[_RAMPS[len(before) % len(_RAMPS)]], numbers.argsort().argsort()
-        colors = ramp(0.1 + 0.9 * ranks / max(len(ranks) - 1, 1))
+        shades = ramp(0.1 + 0.9 * ranks / max(len(ranks) - 1, 1))
         shown = numbers.argsort()[[-1, len(ranks) // 2, 0]]
-        return colors, {np.format_float_positional(numbers[i], 7, fractional=False, trim="-"): colors[i] for i in shown}
+        return shades, {np.format_float_positional(numbers[i], 7, fractional=False, trim="-"): shades[i] for i in shown}
     ordered = sorted(values, key=None if is_numeric else str)
     skipped = sum(len(strip.key) for strip in before)
     skipped *= skipped + len(values) <= MOST_IN_LEGEND

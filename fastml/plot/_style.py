@@ -63,7 +63,7 @@ def palette(count: int, greys: bool = True) -> Array:
 
 def literal_legend(ax: "Axes", keys: Sequence[Any], names: Sequence[Any], **style: Any) -> "Legend":
     # The names go in afterwards, as a legend drops those that start with an underscore.
-    legend = ax.legend(keys, ["?"] * len(keys), **{"frameon": False, "fontsize": "small", "labelspacing": 0.3} | style)
+    legend = ax.legend(keys, ["?"] * len(keys), frameon=False, fontsize="small", labelspacing=0.3, **style)
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=shortened(str(name), 30), **LITERAL)
     return legend

@@ -259,8 +259,8 @@ def _without_faded(users: Array, items: Array) -> Array:
 
     The penalty fades a user who shares no item with the others, and what is left would rank the items by chance.
     """
-    longest = np.einsum("ij,ij->i", items, items).max()
-    users[np.einsum("ij,ij->i", users, users) * longest < SINGLE**2] = 0
+    longest = float(np.einsum("ij,ij->i", items, items).max())
+    users[np.einsum("ij,ij->i", users, users, dtype=float) < (SINGLE**2 / longest if longest else math.inf)] = 0
     return users
 
 

@@ -245,7 +245,8 @@ class Recommender(Estimator):
         self, vectors: Array, constants: Array, seen: Csr, n: int, allow: Any = None, exclude: Any = None
     ) -> tuple[Array, Array, Array]:
         """The ids on offer, and each user's best places among them and their scores."""
-        ids, offered = self.item_ids_, slice(None)
+        offered: slice | Array = slice(None)
+        ids = self.item_ids_
         if allow is not None or exclude is not None:
             wanted = np.full(len(ids) + 1, allow is None)  # unknown ids, at -1, fall on the spare
             wanted[self._items.find(() if allow is None else allow)] = True
@@ -260,7 +261,7 @@ class Recommender(Estimator):
         require_memory(40 * k * len(vectors), "The recommendations", "Ask for fewer users at a time.")
         with progress(self.verbose and len(vectors) > 1, "recommending"):
             products, places = _greatest_products(vectors, self._item_vectors()[offered], k, seen.indptr, seen.indices)
-        if len(cold := (~vectors.any(axis=1)).nonzero()[0]):
+        if len(cold := np.flatnonzero(~vectors.any(axis=1))):
             common, seen = self._common_scores()[offered, None], seen[cold]
             products = products.astype(np.float64)
             products[cold], places[cold] = _greatest_products(
