@@ -21,11 +21,18 @@ from fastml._kernels.cluster.lloyd import run_lloyd
 from fastml._kernels.cluster.sums import ClusterSums
 from fastml._kernels.cluster.yinyang import Yinyang
 from fastml._kernels.distance.centre_tile import CentreTile
-from fastml._kernels.distance.quantised_tile import QuantisedRows, QuantisedTile
+from fastml._kernels.distance.quantised_tile import QuantisedTile
 from fastml.cluster._plan import FULL_SCAN, plan_assignment
+from fastml.hierarchy import leaves_list, linkage
 
 SQUARES = SQUARED_EUCLIDEAN.formula
-_GROUPING_ROUNDS = 5  # of k-means on the centres, as in Ding et al. (2015)
+
+# The ball within which points have 16-bit codes is drawn round a sample. A wide one loses precision, and a point
+# outside a narrow one must be measured exactly.
+_SAMPLE_SIZES = (32, 256)
+_ROWS_PER_SAMPLED = 128
+_BEYOND_FARTHEST = 1.3
+_BEYOND_MEDIAN = 16
 
 
 class Solution(NamedTuple):
@@ -117,9 +124,16 @@ class Dataset:
         return float(values.sum())
 
     @cached_property
-    def codes(self) -> QuantisedRows | None:
-        """The points in 8 bits, unless their range does not allow it."""
-        return encode(self.rows, True)
+    def _ball(self) -> tuple[Array, float] | None:
+        """The origin and radius of a ball that holds all but a few outlying points, unless they seem to be one point."""
+        size = min(max(self.n // _ROWS_PER_SAMPLED, _SAMPLE_SIZES[0]), _SAMPLE_SIZES[1])
+        sample = self.as_centres(self.X[np.arange(size) * self.n // size])
+        with np.errstate(all="ignore"):  # rows that are predicted may have any size
+            nearer_half = _lengths(sample - sample.mean(axis=0)).argsort()[: size // 2]
+            origin = sample[nearer_half].mean(axis=0)
+            lengths = np.sort(_lengths(sample - origin))
+            radius = min(_BEYOND_FARTHEST * lengths[-1], _BEYOND_MEDIAN * lengths[size // 2] or math.inf)
+        return (origin, radius) if 1e-100 < radius < 1e100 else None
 
     @cached_property
     def variance(self) -> float:
@@ -139,15 +153,12 @@ class Dataset:
             return (uniform * self.n).astype(np.intp)
         return self._cumulative_shares.searchsorted(uniform, "right").clip(max=self.n - 1)
 
-    def _codes_for(self, k: int, n_passes: int) -> QuantisedRows | None:
-        """The 8-bit codes, if so many passes against k centres repay making them."""
-        return self.codes if self._dense and prefilter_pays_for_kmeans(self.n, self.d, k, n_passes) else None
-
     def plus_plus(self, k: int, random: np.random.RandomState, n_trials: int | None = None) -> Array:
         """The rows that greedy k-means++ picks."""
         first = int(self.draw(random, 1)[0])
         draws = random.random_sample((k - 1, n_trials or 2 + int(math.log(k))))
-        codes = self._codes_for(k, n_passes=2)
+        pays = self._dense and prefilter_pays_for_kmeans(self.n, self.d, k, 2)
+        codes = encode(self.rows, True) if pays else None
         prefilter = None if codes is None else QuantisedTile(SQUARES, codes, codes)
         return choose_seeds(point_tile(SQUARES, self.rows, self.rows), prefilter, self.weights, first, draws)
 
@@ -167,34 +178,30 @@ class Dataset:
         require_finite(centres, "init")
         return self.as_centres(self.inward(centres))
 
-    def _assignment(self, centres: Array, n_passes: int, *, iterated: bool) -> Assignment:
+    def _assignment(self, centres: Array, *, iterated: bool) -> Assignment:
         """The kernel that labels the points, as planned. It reads and moves `centres` in place."""
         k = len(centres)
-        rows = Rows(centres)
-        tile = point_tile(SQUARES, rows, self.rows)
+        tile = point_tile(SQUARES, Rows(centres), self.rows)
         if not self._dense:
             tile = CentreTile(tile)
         require_time(tile.cost * self.n * k, "One round of k-means", "Use fewer clusters.")
-        codes = self._codes_for(k, n_passes)
         itemsize = self.rows.array.itemsize
-        plan = plan_assignment(
-            self.n, self.d, k, itemsize=itemsize, dense=self._dense, prefiltered=codes is not None, iterated=iterated
-        )
+        plan = plan_assignment(self.n, self.d, k, itemsize=itemsize, dense=self._dense, iterated=iterated)
         if plan == FULL_SCAN:
             return Assignment(tile, k)
-        prefilter = None if codes is None else QuantisedTile(SQUARES, QuantisedRows(rows, codes.grid, True), codes)
-        groups = _group_centres(centres, plan.n_groups) if plan.n_groups > 1 else None
-        return Yinyang(tile, prefilter, plan.precisions, groups, plan.bounds_below)
+        members = _in_groups(centres, plan.group_size) if plan.group_size else np.arange(k)
+        ball = self._ball if plan.codes else None
+        return Yinyang(tile, members, plan.group_size or k, plan.bounds_below, ball, plan.codes == "stored")
 
     def assign(self, centres: Array) -> Assignment:
         """Each row's nearest centre."""
-        assignment = self._assignment(centres, 1, iterated=False)
+        assignment = self._assignment(centres, iterated=False)
         assignment.update_labels()
         return assignment
 
     def lloyd(self, centres: Array, max_iter: int, tol: float) -> Solution:
         """Lloyd's iteration, which overwrites the centres. They end as the user's type can hold them."""
-        assignment = self._assignment(centres, max_iter, iterated=True)
+        assignment = self._assignment(centres, iterated=True)
         variance = self.variance if tol and self.weights is not None else None  # unweighted, it comes free
         n_iter, converged = run_lloyd(assignment, self.weights, max_iter, tol, variance)
         if self.dtype != np.float64:
@@ -203,9 +210,11 @@ class Dataset:
         return Solution(centres, labels, self.total(assignment.squared_distances()), n_iter, converged)
 
 
-def _group_centres(centres: Array, n_groups: int) -> Array:
-    """Each centre's group, by k-means on the centres. There may be fewer groups than asked for, but none is empty."""
-    among = Dataset(centres, None, "euclidean")
-    start = among.start("k-means++", n_groups, np.random.RandomState(0))
-    labels = among.lloyd(start, _GROUPING_ROUNDS, 0.0).labels
-    return np.unique(labels, return_inverse=True)[1]
+def _lengths(vectors: Array) -> Array:
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+
+
+def _in_groups(centres: Array, size: int) -> Array:
+    """The centres' numbers, of which each `size` are a group in rising order. They are runs of leaves of Ward's tree."""
+    leaves = leaves_list(linkage(centres, "ward")).astype(np.intp)
+    return leaves[np.lexsort((leaves, np.arange(len(leaves)) // size))]

@@ -1,21 +1,30 @@
-"""How the assignment step of k-means is to run. Every plan gives the same labels, so only speed is at stake.
-
-Whether the points are worth rounding to 8 bits is decided in `_core/geometry/prefilter.py`.
-"""
+"""How the assignment step of k-means is to run. Every plan gives the same labels, so only speed is at stake."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fastml._kernels.cluster.assignment import full_scan_cycles
+from fastml._kernels.cluster.yinyang import short_code_bytes
 
-# Groups of centres spare distances, and cost a lower bound for each point and a small k-means on the centres.
-CENTRES_PER_GROUP = 48
+# 16-bit codes make each term of a distance about 8 times cheaper. They cost their encoding, and bounds for each point.
+CODES_LEAST_FEATURES = 4
+CODES_MOST_FEATURES = 16_000  # beyond this, a chunk's codes take more than a few MB
+CODES_MOST_CENTRES = 1 << 16  # a key gives up a bit of precision each time the number doubles
+CODES_LEAST_WORK = 1e6  # rows x centres x features, to repay the fixed costs
+STORED_LEAST_TERMS = 150  # centres x features
+FRESH_LEAST_FEATURES = 16  # codes that are made afresh for each pass must repay that in the pass
+FRESH_LEAST_CENTRES = 20
+
+# Groups of centres spare distances, and cost a lower bound for each point and a linkage of the centres.
+GROUP_MULTIPLE = 16
+TILE_GROUP = 48  # centres
+CODED_GROUP_TERMS = 3000  # centres x features: a shorter scan costs less than taking its result
+LARGEST_CODED_GROUP = 128
 GROUPS_LEAST_TERMS = 2000  # centres x (features + 2): a shorter scan is cheaper than the group filter
 GROUPS_LEAST_POINTS_PER_CENTRE = 20
 
-# The lower bounds must leave the manual's promise whole: at most the size of the data plus 32 bytes a row.
+# Codes and lower bounds must leave the manual's promise whole: at most the size of the data plus 32 bytes a row.
 SPARE_BYTES = 16  # of the 32, beside a label, an upper bound and a move
-PREFILTER_BYTES = 20  # for a point's codes, beside one byte a feature
 BYTES_PER_GROUP = 6  # a bound takes 4, so that a third of the room stays free
 
 # Bounds spare the scan of the points that stay, and cost time for every point. In cycles a point:
@@ -30,24 +39,33 @@ NEVER, ALWAYS = 0.0, math.inf
 class AssignmentPlan(NamedTuple):
     """Bounds are kept after the first round in which the share of the points that move is below `bounds_below`.
 
-    With bounds, distances are first taken in the first of `precisions`, and each gives way to the next if it leaves too
-    many in doubt. Several groups, which need dense points, keep bounds from the start.
+    With bounds, dense points may be scanned by their 16-bit `codes`, and the centres be in groups of `group_size`.
     """
 
     bounds_below: float
-    precisions: tuple[str, ...] = ("float64",)
-    n_groups: int = 1
+    codes: Literal["stored", "fresh"] | None = None
+    group_size: int | None = None
 
 
 FULL_SCAN = AssignmentPlan(NEVER)
 
 
-def count_groups(n: int, d: int, k: int, itemsize: int, prefiltered: bool) -> int:
-    """The number of Yinyang's groups for dense points."""
+def choose_codes(n: int, d: int, k: int, itemsize: int, iterated: bool) -> Literal["stored", "fresh"] | None:
+    """Whether dense points are encoded once, in each pass, or not at all."""
+    if not CODES_LEAST_FEATURES <= d <= CODES_MOST_FEATURES or k > CODES_MOST_CENTRES or n * k * d < CODES_LEAST_WORK:
+        return None
+    if iterated and short_code_bytes(d) + BYTES_PER_GROUP <= d * itemsize + SPARE_BYTES:
+        return "stored" if k * d >= STORED_LEAST_TERMS else None
+    return "fresh" if d >= FRESH_LEAST_FEATURES and (iterated or k >= FRESH_LEAST_CENTRES) else None
+
+
+def choose_group_size(n: int, d: int, k: int, room: int, coded: bool) -> int | None:
+    """For dense points with `room` bytes each for their lower bounds. None is one group."""
     if k * (d + 2) < GROUPS_LEAST_TERMS or n < GROUPS_LEAST_POINTS_PER_CENTRE * k:
-        return 1
-    room = d * itemsize + SPARE_BYTES - (d + PREFILTER_BYTES if prefiltered else 0)
-    return max(1, min(k // CENTRES_PER_GROUP, room // BYTES_PER_GROUP))
+        return None
+    wanted = min(CODED_GROUP_TERMS / d, LARGEST_CODED_GROUP) if coded else TILE_GROUP
+    size = GROUP_MULTIPLE * math.ceil(max(wanted, k / max(1, room // BYTES_PER_GROUP)) / GROUP_MULTIPLE)
+    return size if 1.5 * size <= k else None
 
 
 def break_even_share(k: int, d: int) -> float:
@@ -60,15 +78,13 @@ def break_even_share(k: int, d: int) -> float:
     return saving / (CROSSINGS_PER_MOVE * (CROSSING_CYCLES + scan)) if saving > 0 else NEVER
 
 
-def plan_assignment(
-    n: int, d: int, k: int, *, itemsize: int, dense: bool, prefiltered: bool, iterated: bool
-) -> AssignmentPlan:
-    """`iterated` says that the k centres will move, and `prefiltered` that the n points have 8-bit codes."""
-    n_groups = count_groups(n, d, k, itemsize, prefiltered) if dense and iterated else 1
-    if prefiltered:
-        return AssignmentPlan(ALWAYS, ("8-bit", "float32", "float64"), n_groups)
-    if n_groups > 1:
-        return AssignmentPlan(ALWAYS, n_groups=n_groups)
+def plan_assignment(n: int, d: int, k: int, *, itemsize: int, dense: bool, iterated: bool) -> AssignmentPlan:
+    """`iterated` says that the k centres will move."""
+    codes = choose_codes(n, d, k, itemsize, iterated) if dense else None
+    room = d * itemsize + SPARE_BYTES - (short_code_bytes(d) if codes == "stored" else 0)
+    group_size = choose_group_size(n, d, k, room, codes is not None) if dense and iterated else None
+    if codes or group_size:
+        return AssignmentPlan(ALWAYS, codes, group_size)
     if iterated and (share := break_even_share(k, d)) != NEVER:
         return AssignmentPlan(share)
     return FULL_SCAN

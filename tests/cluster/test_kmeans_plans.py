@@ -7,7 +7,6 @@ from samples import KINDS, sample
 from scipy import sparse
 
 from fastml import threads
-from fastml._core.geometry.prefilter import prefilter_pays_for_kmeans
 from fastml.cluster import KMeans, _dataset, kmeans_plusplus
 from fastml.cluster._plan import ALWAYS, FULL_SCAN, AssignmentPlan, plan_assignment
 from fastml.distance import cdist
@@ -15,25 +14,21 @@ from fastml.metrics import _clustering, silhouette_samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:Number of distinct")
 
-ALL_PRECISIONS = ("8-bit", "float32", "float64")
 PLANS = {
     "hamerly": AssignmentPlan(ALWAYS),
     "bounds from the second round": AssignmentPlan(2.0),
     "bounds once few move": AssignmentPlan(0.1),
-    "float32": AssignmentPlan(ALWAYS, ("float32",)),
-    "8-bit": AssignmentPlan(ALWAYS, ("8-bit",)),
-    "each precision in turn": AssignmentPlan(ALWAYS, ALL_PRECISIONS),
-    "groups": AssignmentPlan(ALWAYS, n_groups=5),
-    "groups in float32": AssignmentPlan(ALWAYS, ("float32",), 2),
-    "groups in 8 bits": AssignmentPlan(ALWAYS, ("8-bit",), 7),
+    "stored codes": AssignmentPlan(ALWAYS, "stored"),
+    "fresh codes": AssignmentPlan(ALWAYS, "fresh"),
+    "groups": AssignmentPlan(ALWAYS, group_size=16),
+    "groups of stored codes": AssignmentPlan(ALWAYS, "stored", 16),
+    "larger groups of fresh codes": AssignmentPlan(ALWAYS, "fresh", 48),
 }
 
 
 def fit_by(plan, X, start, **options):
-    """The plan is forced on X alone, and not on the k-means that groups the centres."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_dataset, "prefilter_pays_for_kmeans", lambda *sizes: "8-bit" in plan.precisions)
-        patch.setattr(_dataset, "plan_assignment", lambda n, *_, **__: plan if n == X.shape[0] else FULL_SCAN)
+        patch.setattr(_dataset, "plan_assignment", lambda *_, **__: plan)
         return KMeans(len(start), init=start, max_iter=10, tol=0, **options).fit(X)
 
 
@@ -44,12 +39,12 @@ def assert_same_fit(model, expected):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("d", "k", "dtype"), [(2, 9, "f8"), (13, 70, "f4"), (40, 20, "f8")])
+@pytest.mark.parametrize(("d", "k", "dtype"), [(2, 9, "f8"), (13, 70, "f4"), (40, 17, "f8")])
 def test_every_plan_gives_the_same_fit(kind, d, k, dtype):
     X = sample(kind, 2501, d).astype(dtype)
     start = X[:k].astype(float)
     start[1] = start[0]  # a tie for every point, and an empty cluster
-    start[2] = 3.0 * np.abs(X).max()  # outside the 8-bit grid
+    start[2] = 3.0 * np.abs(X).max()  # outside the codes' ball
     expected = fit_by(FULL_SCAN, X, start)
     assert_array_equal(expected.labels_, cdist(X, expected.cluster_centers_, "sqeuclidean").argmin(axis=1))
     for plan in PLANS.values():
@@ -69,10 +64,39 @@ def test_bounds_on_sparse_points(name, rng):
     assert_same_fit(fit_by(PLANS[name], sparse.csr_array(X), X[:25]), fit_by(FULL_SCAN, sparse.csr_array(X), X[:25]))
 
 
-def test_an_unknown_precision_is_refused():
-    X = sample("blobs", 100, 3)
-    with pytest.raises(ValueError, match="float16"):
-        fit_by(AssignmentPlan(ALWAYS, ("float16",)), X, X[:3])
+@pytest.mark.parametrize("radius", [1e-30, 0.5, 1, 1e3, 1e30])
+def test_any_ball_gives_the_same_fit(radius, monkeypatch, rng):
+    """Points on the ball's surface, opposite each other, have the greatest keys. A huge ball leaves all in doubt."""
+    X = rng.normal(size=(1200, 9))
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    X[600:] = -X[:600]
+    X[-1] = 1e50
+    expected = fit_by(FULL_SCAN, X, X[:40])
+    monkeypatch.setattr(_dataset.Dataset, "_ball", (np.zeros(9), radius))
+    for name in ("stored codes", "groups of stored codes"):
+        assert_same_fit(fit_by(PLANS[name], X, X[:40]), expected)
+
+
+def test_codes_predict_rows_of_any_size():
+    X = sample("blobs", 3000, 24)
+    model = KMeans(30, random_state=0, max_iter=3).fit(X)
+    X[::97] *= np.geomspace(1e-100, 1e100, len(X[::97]))[:, None]
+    assert plan_assignment(3000, 24, 30, itemsize=8, dense=True, iterated=False).codes
+    assert_array_equal(model.predict(X), cdist(X, model.cluster_centers_, "sqeuclidean").argmin(axis=1))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_sums_in_segments_ignore_the_threads(weighted, rng):
+    X, weights = sample("shifted", 20_001, 5), rng.random(20_001) if weighted else None
+    fits = []
+    for count in (1, 3, 7):
+        with threads(count):
+            fits.append(KMeans(4, init=X[:4], tol=0, max_iter=299).fit(X, sample_weight=weights))
+        assert_same_fit(fits[-1], fits[0])
+    for cluster, centre in enumerate(fits[0].cluster_centers_):
+        members = fits[0].labels_ == cluster
+        mean = np.average(X[members] - 1e9, axis=0, weights=weights[members] if weighted else None)
+        assert_allclose(centre - 1e9, mean, atol=2e-7)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -93,13 +117,14 @@ def test_silhouettes_are_the_same_stored_or_not(monkeypatch):
 
 
 def test_the_plans_for_typical_sizes():
-    def plan(n, d, k, dense=True, iterated=True):
-        prefiltered = dense and prefilter_pays_for_kmeans(n, d, k, 300 if iterated else 1)
-        return plan_assignment(n, d, k, itemsize=4, dense=dense, prefiltered=prefiltered, iterated=iterated)
+    def plan(n, d, k, dense=True, iterated=True, itemsize=4):
+        return plan_assignment(n, d, k, itemsize=itemsize, dense=dense, iterated=iterated)
 
     assert plan(150, 4, 3) == FULL_SCAN
-    assert plan(10**6, 32, 20, iterated=False) == FULL_SCAN
+    assert plan(10**6, 32, 10, iterated=False) == FULL_SCAN
+    assert plan(10**6, 32, 100, iterated=False) == AssignmentPlan(ALWAYS, "fresh")
     assert 0 < plan(10**6, 2, 100).bounds_below < 1
-    assert plan(200_000, 128, 1000) == AssignmentPlan(ALWAYS, ALL_PRECISIONS, 20)
-    assert plan(10**6, 2, 1000) == AssignmentPlan(ALWAYS, n_groups=4)  # no more fit in the memory that is promised
-    assert plan(200_000, 128, 1000, dense=False).n_groups == 1
+    assert plan(200_000, 128, 1000) == AssignmentPlan(ALWAYS, "stored", 32)
+    assert plan(60_000, 784, 256, itemsize=1) == AssignmentPlan(ALWAYS, "fresh", 16)  # codes would outweigh the data
+    assert plan(10**6, 2, 1000) == AssignmentPlan(ALWAYS, group_size=256)  # no more fit in the memory that is promised
+    assert plan(200_000, 128, 1000, dense=False).group_size is None

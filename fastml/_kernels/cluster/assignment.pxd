@@ -1,5 +1,5 @@
 cimport numpy as cnp
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, int64_t
 
 from fastml._kernels.base.pool cimport Job
 from fastml._kernels.cluster.sums cimport Move
@@ -29,7 +29,7 @@ cdef class Assignment(Job):
 
     cdef readonly cnp.ndarray labels
     cdef int32_t* label  # (n,): the data of `labels`, which are NO_CLUSTER before the first round
-    cdef bint up_to_date  # neither a centre nor a label has changed since the last round
+    cdef int64_t up_to_date  # neither a centre nor a label has changed since the last round
     cdef Py_ssize_t* n_moves  # (n_chunks,): how many rows changed cluster in the last round
     cdef Move* moves  # the output of the round in hand, or null
     cdef double* squares  # the output of `squared_distances`, while it runs

@@ -9,7 +9,7 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t
 
 from fastml._kernels.base.narrow cimport PANEL, load_int32s
-from fastml._kernels.base.pool cimport Job, Task
+from fastml._kernels.base.pool cimport Job, Task, atomic_get, atomic_set
 from fastml._kernels.base.scalar cimport ceil_div, lowest_bit, round_up
 from fastml._kernels.base.simd cimport LANES, bits, equal, lane, vec
 from fastml._kernels.cluster.argmin cimport ARGMIN_VECTORS, least_keys, nearest_in_panel
@@ -182,7 +182,8 @@ cdef class Assignment(Job):
             centre[j] = place[j]
         if squares:
             self.tile.X.changed(cluster)
-            self.up_to_date = False
+            if atomic_get(&self.up_to_date):  # several workers may be moving centres
+                atomic_set(&self.up_to_date, False)
         return squares
 
     cdef void relabel(self, Py_ssize_t row, Py_ssize_t cluster) noexcept nogil:

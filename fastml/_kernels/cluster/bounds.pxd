@@ -16,6 +16,7 @@ from fastml._kernels.base.narrow cimport list_at_most
 
 cdef enum:
     FILTER_PADDING = 64  # `list_at_most` reads up to a multiple of this
+    MOST_BATCH = 16  # points that a scan takes together
 
 
 cdef struct CentreBounds:
@@ -28,13 +29,15 @@ cdef struct CentreBounds:
     float* group_drift  # (n_groups,): the greatest drift in each group
 
 
+cdef struct TwoNearest:  # what a scan of one group finds for each of a batch of points
+    int32_t places[MOST_BATCH]  # in the group, of the centre that seems nearest
+    float low[MOST_BATCH]  # bounds on the distance to it. No other is nearer than `low`, either.
+    float high[MOST_BATCH]
+    float second_low[MOST_BATCH]  # no other is nearer than this
+
+
 cdef inline float rounded_up(double value) noexcept nogil:
     return <float>(value * (1 + 2.0 ** -22) + 2.0 ** -126)
-
-
-cdef inline float rounded_down(double value) noexcept nogil:
-    """It is finite, so that an infinite drift cannot make a bound NaN."""
-    return <float>min(value * (1 - 2.0 ** -22) - 2.0 ** -126, 1e38)
 
 
 cdef inline float as_upper_bound(const CentreBounds* bounds, double distance) noexcept nogil:
@@ -46,14 +49,19 @@ cdef inline float* lower_bounds(const CentreBounds* bounds, Py_ssize_t group) no
 
 
 cdef inline void add_drift(CentreBounds* bounds, Py_ssize_t centre, double distance) noexcept nogil:
-    cdef int32_t group = bounds.group_of[centre]
     bounds.drift[centre] = rounded_up(bounds.drift[centre] + distance * bounds.per_unit)
-    bounds.group_drift[group] = max(bounds.group_drift[group], bounds.drift[centre])
+
+
+cdef inline void find_group_drift(CentreBounds* bounds) noexcept nogil:
+    cdef Py_ssize_t centre, group
+    memset(bounds.group_drift, 0, bounds.n_groups * sizeof(float))
+    for centre in range(bounds.k):
+        group = bounds.group_of[centre]
+        bounds.group_drift[group] = max(bounds.group_drift[group], bounds.drift[centre])
 
 
 cdef inline void clear_drift(CentreBounds* bounds) noexcept nogil:
     memset(bounds.drift, 0, bounds.k * sizeof(float))
-    memset(bounds.group_drift, 0, bounds.n_groups * sizeof(float))
 
 
 cdef inline void reset_bounds(CentreBounds* bounds, Py_ssize_t top, Py_ssize_t count) noexcept nogil:
@@ -105,11 +113,7 @@ cdef inline Py_ssize_t global_filter(
 
 
 cdef inline Py_ssize_t group_filter(
-    const CentreBounds* bounds, Py_ssize_t group, Py_ssize_t top, Py_ssize_t count, const float* upper,
-    Py_ssize_t* passed,
+    const CentreBounds* bounds, Py_ssize_t group, Py_ssize_t top, Py_ssize_t count, Py_ssize_t* passed
 ) noexcept nogil:
-    """No centre of G is a point's nearest if upper(x) < lower(x, G). List the other rows, and return how many.
-
-    `upper`, (count,), holds bounds tightened in this round, and -inf for the rows to be left out.
-    """
-    return list_at_most(lower_bounds(bounds, group) + top, upper, count, top, passed)
+    """No other centre of G is a point's nearest if upper(x) < lower(x, G). List the other rows, and return how many."""
+    return list_at_most(lower_bounds(bounds, group) + top, bounds.upper + top, count, top, passed)

@@ -8,9 +8,13 @@ from libc.math cimport isnan
 
 from fastml._kernels.arrays.rows cimport Form, normalise
 from fastml._kernels.base.heap cimport HeapOrder, pop_top, sift_down
-from fastml._kernels.base.pool cimport Job
+from fastml._kernels.base.pool cimport Job, Task
+from fastml._kernels.base.scalar cimport ceil_div
 from fastml._kernels.cluster.assignment cimport Assignment
 from fastml._kernels.cluster.sums cimport ClusterSums, Move
+
+cdef enum:
+    SUMS_PER_CHUNK = 2048
 
 
 @cython.internal
@@ -20,7 +24,9 @@ cdef class Lloyd(Job):
     cdef Assignment assignment
     cdef ClusterSums sums
     cdef Move* moves  # (n,)
-    cdef double* mean  # (d,)
+    cdef double** means  # (n_threads, d)
+    cdef double* shifts  # (k,): the centres' squared moves
+    cdef Py_ssize_t chunk_clusters
     cdef Py_ssize_t* farthest_rows  # (k,)
     cdef double* farthest_keys  # (k,): minus their squared distances
 
@@ -28,25 +34,39 @@ cdef class Lloyd(Job):
         self.assignment = assignment
         self.sums = ClusterSums(assignment.tile.Y, assignment.k, weights)
         self.moves = <Move*>self.allocate(assignment.n, sizeof(Move))
-        self.mean = self.new_doubles(assignment.d)
+        cdef Py_ssize_t worker, cluster_sums = self.sums.n_segments * self.sums.stride
+        self.plan(assignment.k * cluster_sums * 2.0)
+        self.chunk_clusters = ceil_div(SUMS_PER_CHUNK, cluster_sums)
+        self.means = <double**>self.allocate(self.n_threads, sizeof(double*))
+        for worker in range(self.n_threads):
+            self.means[worker] = self.new_doubles(assignment.d)
+        self.shifts = self.new_doubles(assignment.k)
         self.farthest_rows = self.new_indices(assignment.k)
         self.farthest_keys = self.new_doubles(assignment.k)
 
-    cdef double move_to_means(self) noexcept nogil:
-        """Return the sum of the centres' squared moves. If the points are unit vectors, so are the centres."""
-        cdef Py_ssize_t cluster, d = self.assignment.d
-        cdef double* mean = self.mean
+    cdef double move_to_means(self) except -1 nogil:
+        """Return the sum of the centres' squared moves."""
+        cdef Py_ssize_t cluster
         cdef double shift = 0
+        self.run(<Task>Lloyd.move_chunk, ceil_div(self.assignment.k, self.chunk_clusters))
         for cluster in range(self.assignment.k):
+            shift += self.shifts[cluster]
+        return shift
+
+    cdef void move_chunk(self, Py_ssize_t chunk, int worker) noexcept nogil:
+        """If the points are unit vectors, so are the centres."""
+        cdef Py_ssize_t cluster, first = chunk * self.chunk_clusters
+        cdef double* mean = self.means[worker]
+        for cluster in range(first, min(first + self.chunk_clusters, self.assignment.k)):
+            self.shifts[cluster] = 0
             if not self.sums.count(cluster):
                 continue
             self.sums.mean(cluster, mean)
             if self.assignment.tile.Y.form == Form.UNIT:
-                normalise(mean, d, True)
+                normalise(mean, self.assignment.d, True)
                 if isnan(mean[0]):  # the mean was zero, so every direction is as good as the old one
                     continue
-            shift += self.assignment.move_centre(cluster, mean)
-        return shift
+            self.shifts[cluster] = self.assignment.move_centre(cluster, mean)
 
     cdef Py_ssize_t next_empty_cluster(self, Py_ssize_t cluster) noexcept nogil:
         """The first from this one on, or k."""
@@ -87,7 +107,7 @@ cdef class Lloyd(Job):
             row = self.farthest_rows[j]
             source = self.assignment.label[row]
             if self.sums.count(source) > 1:
-                self.sums.transfer(row, source, empty, 0)
+                self.sums.transfer(row, source, empty)
                 self.assignment.relabel(row, empty)
                 empty = self.next_empty_cluster(empty)
         return 0

@@ -14,7 +14,7 @@ cdef struct Move:  # of a row from one cluster to that of its label
 
 
 cdef struct ClusterTotals:
-    double mass_high, mass_low  # the sum of the points' weights
+    double mass_high, mass_low  # the sum of the points' weights, if they have any
     double count
     double squares  # of the distances to the origin, over the rows that came to this cluster first
     double padding[4]  # to a cache line
@@ -26,9 +26,10 @@ cdef class ClusterSums(Job):
     cdef Py_ssize_t k, d
     cdef const double* weights  # (n,), or null
     cdef Py_ssize_t stride  # d, in whole cache lines, so that no two owners write to one
-    cdef double* high  # (k, stride): high + low is the weighted sum of each cluster's points
+    cdef Py_ssize_t n_segments, segment_rows
+    cdef double* high  # (n_segments, k, stride): high + low is the weighted sum of a cluster's points in a segment
     cdef double* low
-    cdef ClusterTotals* totals  # (k,)
+    cdef ClusterTotals* totals  # (n_segments, k)
     cdef double** row_buffers  # (n_threads, d), for dense points
     cdef const double* origin  # (d,): the first row, or for sparse points zero
 
@@ -38,8 +39,8 @@ cdef class ClusterSums(Job):
     cdef const Py_ssize_t* n_moves
     cdef Py_ssize_t chunk_rows, n_owners
 
-    cdef void transfer(self, Py_ssize_t row, Py_ssize_t source, Py_ssize_t target, int worker) noexcept nogil
-    cdef void apply_owned_moves(self, Py_ssize_t owner, int worker) noexcept nogil
+    cdef void transfer(self, Py_ssize_t row, Py_ssize_t source, Py_ssize_t target) noexcept nogil
+    cdef void apply_owned_moves(self, Py_ssize_t task, int worker) noexcept nogil
     cdef int apply_moves(
         self, const int32_t* labels, const Move* moves, const Py_ssize_t* n_moves, Py_ssize_t chunk_rows
     ) except -1 nogil

@@ -1,19 +1,21 @@
 """The weighted sum of each cluster's points, kept up as points move between clusters.
 
 Sums are double-doubles, so a point that has come and gone leaves no trace, however large.
-One worker owns each cluster and takes its rows in order, so the thread count cannot change a bit.
+The rows are cut into segments, by the sizes alone, and each segment has its own sums. One worker owns a cluster's sum
+in a segment and takes its rows in order, so the thread count cannot change a bit.
 """
 
 import numpy as np
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t
+from libc.string cimport memcpy
 
 from fastml._kernels.arrays.rows cimport Rows, read
 from fastml._kernels.arrays.sparse_rows cimport RowEntries, SparseRows, column_of, entries_of
 from fastml._kernels.base.double_double cimport DoubleDouble, add_exactly
 from fastml._kernels.base.pool cimport Job, Task
-from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div, prefetch, round_up
+from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div, inlined, prefetch, round_up
 from fastml._kernels.base.simd cimport LANES, lane, lane_sum, load, mul_add, splat, store, vec
 
 cnp.import_array()
@@ -21,9 +23,14 @@ cnp.import_array()
 cdef enum:
     NOT_OWNED = -2  # stands for a cluster that another worker keeps up
     BATCH = 256  # moves that are sifted at once for those of one owner
-    PREFETCH_AHEAD = 4  # moves
+    PREFETCH_AHEAD = 8  # moves
     FEW_MOVES = 32  # a chunk with no more is not worth a look at the clock
     FILL_CHUNK_ROWS = 1024
+    MOST_PREFETCHED_LINES = 8  # of a row
+    MOST_SEGMENTS = 64
+    LEAST_SEGMENT_ROWS = 2048
+    VALUES_PER_SUM = 256  # in a segment, so that adding up the segments costs little beside a round
+    TASKS_PER_THREAD = 3
 
 
 cdef inline void add_to_one(double* high, double* low, double value, double weight) noexcept nogil:
@@ -33,13 +40,13 @@ cdef inline void add_to_one(double* high, double* low, double value, double weig
     low[0] = lane(total.low, 0)
 
 
-cdef inline void add_point(
-    ClusterSums sums, Py_ssize_t cluster, RowEntries point, double weight, double sign
+cdef inline inlined add_point(
+    ClusterSums sums, Py_ssize_t part, RowEntries point, double weight, double sign
 ) noexcept nogil:
-    """A `sign` of -1 takes the point away."""
-    cdef double* high = sums.high + cluster * sums.stride
-    cdef double* low = sums.low + cluster * sums.stride
-    cdef ClusterTotals* totals = &sums.totals[cluster]
+    """`part` is segment x k + cluster. A `sign` of -1 takes the point away."""
+    cdef double* high = sums.high + part * sums.stride
+    cdef double* low = sums.low + part * sums.stride
+    cdef ClusterTotals* totals = &sums.totals[part]
     cdef double signed_weight = sign * weight
     cdef DoubleDouble total
     cdef Py_ssize_t j = 0
@@ -52,7 +59,8 @@ cdef inline void add_point(
     while j < point.count:
         add_to_one(high + column_of(point, j), low + column_of(point, j), point.values[j], signed_weight)
         j += 1
-    add_to_one(&totals.mass_high, &totals.mass_low, 1, signed_weight)
+    if sums.weights:
+        add_to_one(&totals.mass_high, &totals.mass_low, 1, signed_weight)
     totals.count += sign
 
 
@@ -75,6 +83,25 @@ cdef inline bint is_among(Py_ssize_t cluster, Py_ssize_t first, Py_ssize_t count
     return <size_t>(cluster - first) < <size_t>count
 
 
+cdef inline inlined move_row(
+    ClusterSums sums, Py_ssize_t segment, Py_ssize_t row, Py_ssize_t source, Py_ssize_t target, int worker
+) noexcept nogil:
+    """Take a row from `source` and add it to `target`. Either may be NOT_OWNED, and the source NO_CLUSTER."""
+    cdef double weight = sums.weights[row] if sums.weights else 1
+    cdef Py_ssize_t first = segment * sums.k
+    cdef RowEntries point
+    if sums.sparse:
+        point = entries_of(<SparseRows>sums.points, row)
+    else:
+        point = RowEntries(read(sums.points, row, sums.row_buffers[worker]), NULL, sums.d)
+    if target != NOT_OWNED:
+        add_point(sums, first + target, point, weight, 1)
+    if source == NO_CLUSTER:
+        sums.totals[first + target].squares += squared_distance(point.values, sums.origin, point.count)
+    elif source != NOT_OWNED:
+        add_point(sums, first + source, point, weight, -1)
+
+
 cdef class ClusterSums(Job):
     """Starts with k empty clusters. `weights` is None or contiguous float64."""
 
@@ -90,9 +117,12 @@ cdef class ClusterSums(Job):
         self.plan(5 * points.n + 0.3 * points.array.size)
 
         self.stride = round_up(self.d, CACHE_LINE // sizeof(double))
-        self.high = <double*>self.allocate_zeros(k * self.stride, sizeof(double))
-        self.low = <double*>self.allocate_zeros(k * self.stride, sizeof(double))
-        self.totals = <ClusterTotals*>self.allocate_zeros(k, sizeof(ClusterTotals))
+        cdef Py_ssize_t affordable = points.array.size // (VALUES_PER_SUM * k * self.d)
+        self.n_segments = max(1, min(affordable, points.n // LEAST_SEGMENT_ROWS, <Py_ssize_t>MOST_SEGMENTS))
+        self.segment_rows = ceil_div(points.n, self.n_segments)
+        self.high = <double*>self.allocate_zeros(self.n_segments * k * self.stride, sizeof(double))
+        self.low = <double*>self.allocate_zeros(self.n_segments * k * self.stride, sizeof(double))
+        self.totals = <ClusterTotals*>self.allocate_zeros(self.n_segments * k, sizeof(ClusterTotals))
         if self.sparse:
             self.origin = <double*>self.allocate_zeros(self.d, sizeof(double))
         else:
@@ -101,41 +131,39 @@ cdef class ClusterSums(Job):
             for worker in range(self.n_threads):
                 self.row_buffers[worker] = self.new_doubles(self.d)
 
-    cdef void transfer(self, Py_ssize_t row, Py_ssize_t source, Py_ssize_t target, int worker) noexcept nogil:
-        """Take a row from `source` and add it to `target`. Either may be NOT_OWNED, and the source NO_CLUSTER."""
-        cdef double weight = self.weights[row] if self.weights else 1
-        cdef RowEntries point
-        if self.sparse:
-            point = entries_of(<SparseRows>self.points, row)
-        else:
-            point = RowEntries(read(self.points, row, self.row_buffers[worker]), NULL, self.d)
-        if target != NOT_OWNED:
-            add_point(self, target, point, weight, 1)
-        if source == NO_CLUSTER:
-            self.totals[target].squares += squared_distance(point.values, self.origin, point.count)
-        elif source != NOT_OWNED:
-            add_point(self, source, point, weight, -1)
+    cdef void transfer(self, Py_ssize_t row, Py_ssize_t source, Py_ssize_t target) noexcept nogil:
+        """Move one row, between rounds."""
+        move_row(self, row // self.segment_rows, row, source, target, 0)
 
-    cdef void apply_owned_moves(self, Py_ssize_t owner, int worker) noexcept nogil:
-        """Read all the moves, and apply those into or out of this owner's run of clusters."""
+    cdef void apply_owned_moves(self, Py_ssize_t task, int worker) noexcept nogil:
+        """Read the moves of one segment, and apply those into or out of one owner's run of clusters."""
+        cdef Py_ssize_t segment = task // self.n_owners, owner = task % self.n_owners
+        cdef Py_ssize_t start = segment * self.segment_rows, end = min(start + self.segment_rows, self.points.n)
         cdef Py_ssize_t first = owner * self.k // self.n_owners
         cdef Py_ssize_t n_owned = (owner + 1) * self.k // self.n_owners - first
-        cdef Py_ssize_t chunk, top, n_moves, batch, n_kept, j, row, source, target
+        cdef Py_ssize_t chunk, top, n_moves, batch, n_kept, j, row, source, target, line, stride = self.points.stride
+        cdef Py_ssize_t n_lines = min(ceil_div(stride, CACHE_LINE), <Py_ssize_t>MOST_PREFETCHED_LINES)
         cdef Move kept[BATCH]
         cdef Move move
-        for chunk in range(ceil_div(self.points.n, self.chunk_rows)):
+        cdef bint owned
+        for chunk in range(start // self.chunk_rows, ceil_div(end, self.chunk_rows)):
             top = chunk * self.chunk_rows
             n_moves = self.n_moves[chunk] if self.moves else min(self.chunk_rows, self.points.n - top)
             for batch in range(ceil_div(n_moves, BATCH)):
                 n_kept = 0
                 for j in range(batch * BATCH, min((batch + 1) * BATCH, n_moves)):  # without a branch to mispredict
                     move = self.moves[top + j] if self.moves else Move(j, NO_CLUSTER)
-                    target = self.labels[top + move.offset]
+                    row = top + move.offset
+                    owned = is_among(self.labels[row], first, n_owned) | is_among(move.source, first, n_owned)
                     kept[n_kept] = move
-                    n_kept += is_among(target, first, n_owned) | is_among(move.source, first, n_owned)
-                for j in range(n_kept):
+                    n_kept += owned & is_among(row, start, end - start)
+                for j in range(-PREFETCH_AHEAD, n_kept):
                     if j + PREFETCH_AHEAD < n_kept:
-                        prefetch(self.points.data + (top + kept[j + PREFETCH_AHEAD].offset) * self.points.stride)
+                        row = top + kept[j + PREFETCH_AHEAD].offset
+                        for line in range(n_lines):
+                            prefetch(self.points.data + row * stride + line * CACHE_LINE)
+                    if j < 0:
+                        continue
                     row = top + kept[j].offset
                     source = kept[j].source
                     target = self.labels[row]
@@ -143,7 +171,7 @@ cdef class ClusterSums(Job):
                         source = NOT_OWNED
                     if not is_among(target, first, n_owned):
                         target = NOT_OWNED
-                    ClusterSums.transfer(self, row, source, target, worker)
+                    move_row(self, segment, row, source, target, worker)
             if n_moves > FEW_MOVES and self.cancelled(worker):
                 return
 
@@ -155,38 +183,61 @@ cdef class ClusterSums(Job):
         self.moves = moves
         self.n_moves = n_moves
         self.chunk_rows = chunk_rows
-        self.n_owners = min(self.k, self.n_threads)
-        return self.run(<Task>ClusterSums.apply_owned_moves, self.n_owners)
+        self.n_owners = 1
+        if self.n_threads > 1:
+            self.n_owners = min(self.k, ceil_div(TASKS_PER_THREAD * self.n_threads, self.n_segments))
+        return self.run(<Task>ClusterSums.apply_owned_moves, self.n_segments * self.n_owners)
 
     cdef double count(self, Py_ssize_t cluster) noexcept nogil:
-        return self.totals[cluster].count
+        cdef double count = 0
+        cdef Py_ssize_t segment
+        for segment in range(self.n_segments):
+            count += self.totals[segment * self.k + cluster].count
+        return count
 
     cdef double mass(self, Py_ssize_t cluster) noexcept nogil:
-        return self.totals[cluster].mass_high + self.totals[cluster].mass_low
+        cdef double high = 0, low = 0
+        cdef Py_ssize_t segment
+        if not self.weights:
+            return self.count(cluster)
+        for segment in range(self.n_segments):
+            add_to_one(&high, &low, self.totals[segment * self.k + cluster].mass_high, 1)
+            low += self.totals[segment * self.k + cluster].mass_low
+        return high + low
 
     cdef void mean(self, Py_ssize_t cluster, double* out) noexcept nogil:
-        cdef const double* high = self.high + cluster * self.stride
-        cdef const double* low = self.low + cluster * self.stride
-        cdef double mass = self.mass(cluster), rough
-        cdef Py_ssize_t j
-        for j in range(self.d):  # one step of refinement, so that the mean of equal points is that point
-            rough = (high[j] + low[j]) / mass
-            out[j] = rough + ((high[j] - rough * mass) + low[j]) / mass
+        cdef vec mass = splat(self.mass(cluster)), mean
+        cdef DoubleDouble total
+        cdef Py_ssize_t v, j, segment, place
+        for v in range(ceil_div(self.d, LANES)):
+            j = v * LANES
+            total = DoubleDouble(splat(0), splat(0))
+            for segment in range(self.n_segments):
+                place = (segment * self.k + cluster) * self.stride + j
+                add_exactly(&total, load(self.high + place))
+                total.low = total.low + load(self.low + place)
+            mean = (total.high + total.low) / mass
+            # One step of refinement, so that the mean of equal points is that point.
+            mean = mean + (mul_add(-mean, mass, total.high) + total.low) / mass
+            if j + LANES <= self.d:
+                store(out + j, mean)
+            else:
+                memcpy(out + j, &mean, (self.d - j) * sizeof(double))
 
     cdef double variance(self) noexcept nogil:
         """The mean over the features of their variance, once every row is in. For unweighted sums alone.
 
         About any origin o, sum |x - mean|^2 = sum |x - o|^2 - |sum (x - o)|^2 / n.
         """
-        cdef Py_ssize_t cluster, j, n = self.points.n
+        cdef Py_ssize_t part, j, n = self.points.n, n_parts = self.n_segments * self.k
         cdef double squares = 0, offset
-        for cluster in range(self.k):
-            squares += self.totals[cluster].squares
+        for part in range(n_parts):
+            squares += self.totals[part].squares
         for j in range(self.d):
             offset = 0
-            for cluster in range(self.k):
-                offset += self.high[cluster * self.stride + j] - self.totals[cluster].count * self.origin[j]
-                offset += self.low[cluster * self.stride + j]
+            for part in range(n_parts):
+                offset += self.high[part * self.stride + j] - self.totals[part].count * self.origin[j]
+                offset += self.low[part * self.stride + j]
             squares -= offset * offset / n
         return max(squares, 0.0) / n / self.d
 

@@ -1,18 +1,20 @@
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, final
 
 from numpy.typing import NDArray
 
 from fastml._kernels.cluster.assignment import Assignment
-from fastml._kernels.distance.quantised_tile import QuantisedTile
 from fastml._kernels.distance.tile import PointTile
 
+def short_code_bytes(d: int) -> int: ...
+
+@final
 class Yinyang(Assignment):
     def __init__(
         self,
         tile: PointTile,
-        prefilter: QuantisedTile | None,
-        precisions: Sequence[str],
-        groups: NDArray[Any] | None,
+        members: NDArray[Any],
+        group_size: int,
         bounds_below: float,
+        ball: tuple[NDArray[Any], float] | None = None,
+        stores_codes: bool = False,
     ) -> None: ...

@@ -5,206 +5,206 @@ with consistent speedup". With one group it is Hamerly (2010), "Making k-means e
 
 A round takes each chunk of points through these steps, and gives the labels of a full scan.
 
-    update_bounds    widens the bounds by the centres' drift              bounds.pxd
-    global_filter    drops the points that keep their labels              bounds.pxd
-    group_filter     drops whole groups of centres for a point            bounds.pxd
-    local_filter     drops single centres, by keys in a low precision     local_filter.pxd
-    resolve_doubts   measures exactly where intervals overlap             candidates.pxd
+    update_bounds    widens the bounds by the centres' drift                       bounds.pxd
+    global_filter    drops the points that keep their labels                       bounds.pxd
+    group_filter     drops whole groups of centres for a point                     bounds.pxd
+    scan_group       bounds the two nearest of a group, by codes or by the tile    short_scan.pxd
+    resolve_doubts   compares exact keys for the points whose bounds still overlap
 """
 
-import numpy as np
-
+cimport cython
 from libc.math cimport INFINITY, sqrt
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 
-from fastml._kernels.arrays.rows cimport Form
+from fastml._kernels.arrays.rows cimport Form, read
 from fastml._kernels.base.counting_sort cimport claim_place, open_buckets
-from fastml._kernels.base.pool cimport Task, atomic_get, atomic_set
-from fastml._kernels.base.scalar cimport ceil_div
-from fastml._kernels.base.simd cimport LANES, vec
+from fastml._kernels.base.floats cimport FLOAT_LANES
+from fastml._kernels.base.narrow cimport store_floats
+from fastml._kernels.base.pool cimport Task, atomic_get
+from fastml._kernels.base.scalar cimport ceil_div, lowest_bit
+from fastml._kernels.base.simd cimport LANES, lane, splat, vec, vmin, vsqrt
 from fastml._kernels.cluster.argmin cimport ARGMIN_VECTORS, least_keys
-from fastml._kernels.cluster.assignment cimport Assignment, SharedCentres, borrow_centres, take_centres
+from fastml._kernels.cluster.assignment cimport Assignment, borrow_centres, take_centres
 from fastml._kernels.cluster.bounds cimport (
     FILTER_PADDING,
+    MOST_BATCH,
     CentreBounds,
+    TwoNearest,
     add_drift,
     as_upper_bound,
     clear_drift,
+    find_group_drift,
     global_filter,
     group_filter,
     lower_bounds,
     reset_bounds,
     update_bounds,
 )
-from fastml._kernels.cluster.candidates cimport (
-    CentreCandidates,
-    allocate_candidates,
-    begin_chunk,
-    float64_rounding,
-    resolve_doubts,
+from fastml._kernels.cluster.short_codes cimport RADIUS, ShortCode, ShortGrid, code_bytes, encode
+from fastml._kernels.cluster.short_scan cimport (
+    HEIGHT,
+    CodedCentres,
+    allocate_centres,
+    codes_within,
+    set_centre,
+    two_nearest_codes,
 )
-from fastml._kernels.cluster.local_filter cimport GroupKeys, KeyAccuracy, local_filter
 from fastml._kernels.cluster.sums cimport NO_CLUSTER, Move
-from fastml._kernels.distance.prefilter_cost cimport ASSIGNMENT_SURVIVOR_COST
-from fastml._kernels.distance.quantised_tile cimport EncodingBuffers, QuantisedTile
 from fastml._kernels.distance.tile cimport PointTile, Selection, Walk, Workspace, begin_walk, next_block
 
 cdef enum:
-    LEAST_KEYS_PER_ROW = 20  # a chunk is taken to have scanned at least so many, lest a few pairs decide
-    MOST_FLOAT32_TERMS = 256  # the tile adds longer float32 sums in float64
-    SLOW_SCAN_NANOSECONDS = 10_000  # after a longer scan of one group, look for Ctrl-C
+    PAIR_COST = 8  # of measuring a listed pair, in what codes save on one key
+    LEAST_KEYS_PER_ROW = 8  # a chunk is taken to have scanned at least so many, lest a few pairs decide
+    MOST_PAIRS = 1024  # measured at once
+    SLOW_SCAN_NANOSECONDS = 50_000  # after a longer scan, look for Ctrl-C
 
 
-cdef struct PrecisionTier:  # a tile that can give the local filter its keys
-    SharedCentres centres
-    KeyAccuracy accuracy
+cdef enum Scan:  # what becomes of the nearest centre that a scan of one group finds
+    FIRST  # it is the label so far
+    FURTHER  # it is the label if its upper bound is the least so far
+    SETTLING  # it is the label if its exact key is the least so far
 
 
-cdef struct YinyangChunk:  # one worker's state. Each array but the last has room for a chunk of rows.
+cdef struct YinyangChunk:  # one worker's state. Unless a size is given, an array has room for a chunk of rows.
     int worker
     Py_ssize_t top, count  # the rows in hand
-    Py_ssize_t tier  # the precision in use
-    Py_ssize_t n_keys  # taken from its tile so far
-    CentreCandidates candidates
     int32_t* old_labels  # by offset in the chunk
+    float* label_low  # by offset: a lower bound on the distance to the label so far
+    double* label_key  # by offset: its exact key, while doubts are resolved
     float* least_lower  # by offset, for the global filter
-    float* tight_upper  # by offset, for the group filter
     Py_ssize_t* active  # the rows that passed the global filter
     Py_ssize_t n_active
-    Py_ssize_t* passed  # the rows that passed the group filter for one group
+    Py_ssize_t* doubtful  # those that pass it again after the scans
+    Py_ssize_t* passed  # the rows that are to meet one group
     int32_t* own_groups  # for each active row, the group of its old label
-    Py_ssize_t* by_own_group  # the active rows, sorted by that
-    int64_t* own_starts  # (n_groups + 2,): where each group starts in `by_own_group`
+    int64_t* own_starts  # (n_groups + 2,): where each group's own rows start in `passed`
+
+    char* codes  # by offset; null if the tile scans this chunk
+    char* own_codes  # where they are not stored
+    const ShortCode** listed_codes  # of the rows being scanned
+    ShortCode* centre_code  # (1,)
+    double* row_buffer  # (d,)
+    Py_ssize_t* pair_rows  # (MOST_PAIRS,), as are the next two
+    Py_ssize_t* pair_centres
+    double* pair_keys
+    Py_ssize_t n_pairs
+    Py_ssize_t n_keys, n_measured  # in this chunk: pairs of codes, and listed pairs
 
 
-cdef inline bint precision_pays(Py_ssize_t n_rows, Py_ssize_t n_keys, Py_ssize_t n_measured) noexcept nogil:
-    """Whether a chunk's keys left so few pairs to be measured exactly that their low precision saved time."""
-    return n_measured * ASSIGNMENT_SURVIVOR_COST <= max(n_keys, LEAST_KEYS_PER_ROW * n_rows)
+def short_code_bytes(Py_ssize_t d):
+    """The size of one point's code."""
+    return code_bytes(d)
 
 
+@cython.final
 cdef class Yinyang(Assignment):
-    """`tile` gives squared distances from float64 centres to points, and `prefilter` the same in 8 bits, or is None.
+    """`tile` gives squared distances from float64 centres to points.
 
-    The keys come in the first of `precisions` ("8-bit", "float32" or "float64"), and each gives way to the next once
-    it does not pay. `groups` has each centre's group, and no group is empty; None is one group.
+    `members` lists the centres, of which each `group_size` are a group, in rising order. Several groups need dense
+    points and a size that 16 divides.
 
-    Rounds are full scans until one moves a share of the points that is below `bounds_below`. If that is infinite,
-    or there are several groups, bounds are kept from the start.
+    Given a `ball`, the (origin, radius) within which nearly all of the dense points lie, scans take 16-bit codes.
+    Those are kept from round to round if `stores_codes`. A chunk turns to the tile once they leave too much in doubt.
+
+    Rounds are full scans until one moves a share of the points that is below `bounds_below`, which may be infinite.
     """
 
     cdef CentreBounds bounds
     cdef double bounds_below
     cdef bint keeps_bounds  # in the next round
     cdef bint has_bounds  # from the last round
-    cdef Py_ssize_t* members  # (k,): the centres, group by group
-    cdef int64_t* group_starts  # (n_groups + 2,): where each group starts in `members`
-
-    cdef PrecisionTier* tiers
-    cdef Py_ssize_t n_tiers
-    cdef int64_t first_paying_tier  # workers raise it atomically
-    cdef Py_ssize_t first_usable_tier  # in this round
-    cdef QuantisedTile prefilter
-    cdef EncodingBuffers encoding_buffers
+    cdef Py_ssize_t* members  # (k,): the centre at each place
+    cdef Py_ssize_t group_size
     cdef YinyangChunk** chunks  # by worker
 
-    def __init__(self, PointTile tile not None, QuantisedTile prefilter, precisions, groups, double bounds_below):
-        cdef Py_ssize_t j
+    cdef bint has_codes
+    cdef ShortGrid grid
+    cdef CodedCentres coded
+    cdef char* stored_codes  # (n,), or null
+    cdef uint8_t* codes_failed  # (n_chunks,)
+
+    def __init__(
+        self,
+        PointTile tile not None,
+        const Py_ssize_t[::1] members,
+        Py_ssize_t group_size,
+        double bounds_below,
+        ball=None,
+        bint stores_codes=False,
+    ):
         cdef int worker
-        super().__init__(tile, tile.n_rows if groups is None else np.bincount(groups).max())
-        self.allocate_bounds(groups)
+        self.group_size = min(group_size, tile.n_rows)
+        super().__init__(tile, self.group_size)
+        self.allocate_bounds(members)
         self.bounds_below = bounds_below
-        self.keeps_bounds = bounds_below == INFINITY or self.bounds.n_groups > 1
-
-        self.prefilter = prefilter
-        if prefilter is not None:
-            self.encoding_buffers = prefilter.x_codes.new_encoding_buffers(self)
-        self.n_tiers = len(precisions)
-        self.tiers = <PrecisionTier*>self.allocate(self.n_tiers, sizeof(PrecisionTier))
-        for j in range(self.n_tiers):
-            self.tiers[j] = self.open_tier(precisions[j])
-
+        self.keeps_bounds = bounds_below == INFINITY
+        self.has_codes = ball is not None
+        if self.has_codes:
+            self.allocate_codes(ball[0], ball[1], stores_codes)
         self.chunks = <YinyangChunk**>self.allocate(self.n_threads, sizeof(YinyangChunk*))
         for worker in range(self.n_threads):
             self.chunks[worker] = self.new_chunk(worker)
 
-    cdef double data_size(self) noexcept:
-        """The greatest magnitude in a point as the tile reads it, or 1 if there is none."""
-        if self.tile.Y.form != Form.PLAIN or self.tile.Y.greatest == 0:
-            return 1
-        return self.tile.Y.greatest
-
-    cdef int allocate_bounds(self, groups) except -1:
-        cdef Py_ssize_t centre, n_groups = 1 if groups is None else groups.max() + 1
+    cdef int allocate_bounds(self, const Py_ssize_t[::1] members) except -1:
+        cdef Py_ssize_t place, n_groups = ceil_div(self.k, self.group_size)
         cdef CentreBounds* bounds = &self.bounds
+        cdef bint has_size = self.tile.Y.form == Form.PLAIN and self.tile.Y.greatest > 0
         bounds.n = self.n
         bounds.k = self.k
         bounds.n_groups = n_groups
-        bounds.per_unit = 1 / self.data_size()
+        bounds.per_unit = 1 / self.tile.Y.greatest if has_size else 1
         bounds.upper = self.new_floats(self.n + FILTER_PADDING)
         bounds.lower = self.new_floats(n_groups * self.n + FILTER_PADDING)
         bounds.drift = self.new_floats(self.k)
         bounds.group_drift = self.new_floats(n_groups)
         clear_drift(bounds)
-
         bounds.group_of = self.new_int32s(self.k)
-        for centre in range(self.k):
-            bounds.group_of[centre] = 0 if groups is None else groups[centre]
         self.members = self.new_indices(self.k)
-        self.group_starts = self.new_int64s(n_groups + 2)
-        open_buckets(bounds.group_of, self.k, n_groups, self.group_starts)
-        for centre in range(self.k):
-            self.members[claim_place(self.group_starts, bounds.group_of[centre])] = centre
+        for place in range(self.k):
+            self.members[place] = members[place]
+            bounds.group_of[members[place]] = place // self.group_size
         return 0
 
-    cdef PrecisionTier open_tier(self, str precision) except *:
-        cdef PrecisionTier tier
-        cdef double scale = 1, rounding = float64_rounding(), greatest
-        tier.accuracy.error = 0
-        tier.accuracy.residuals = NULL
-        if precision == "float64":
-            tier.centres = self.exact
-        elif precision == "float32":
-            tier.centres = self.share_centres(PointTile(self.tile.formula, self.tile.X, self.tile.Y, True))
-            # Rounding the two points moves each feature's difference, and each term of the sum rounds again.
-            greatest = max(self.data_size(), self.tile.X.greatest)
-            tier.accuracy.error = sqrt(self.d) * (2.0 ** -23 * greatest + 1e-18)
-            rounding = (min(self.d, <Py_ssize_t>MOST_FLOAT32_TERMS) + 4) * 2.0 ** -24
-        elif precision == "8-bit" and self.prefilter is not None:
-            tier.centres = self.share_centres(self.prefilter)
-            tier.accuracy.residuals = self.prefilter.y_codes.residuals  # `prepare_tiers` adds those of the centres
-            scale = self.prefilter.step
-        else:
-            raise ValueError(f"There is no tile for the precision {precision!r}.")
-        tier.accuracy.shrink = scale * (1 - rounding)
-        tier.accuracy.stretch = scale * (1 + rounding)
-        return tier
+    cdef int allocate_codes(self, const double[::1] origin, double radius, bint stores_codes) except -1:
+        cdef double* padded_origin = <double*>self.allocate_zeros(self.d + LANES, sizeof(double))
+        memcpy(padded_origin, &origin[0], self.d * sizeof(double))
+        self.grid = ShortGrid(self.d, padded_origin, RADIUS / radius)
+        self.bounds.per_unit = self.grid.per_step
+        allocate_centres(&self.coded, self, self.k, self.d, self.group_size)
+        self.codes_failed = <uint8_t*>self.allocate_zeros(self.n_chunks, sizeof(uint8_t))
+        if stores_codes:
+            self.stored_codes = <char*>self.allocate(self.n, code_bytes(self.d))
+        return 0
 
     cdef YinyangChunk* new_chunk(self, int worker) except NULL:
         cdef YinyangChunk* chunk = <YinyangChunk*>self.allocate_zeros(1, sizeof(YinyangChunk))
         chunk.worker = worker
-        chunk.candidates.bounds = self.bounds
-        chunk.candidates.labels = self.label
-        chunk.candidates.tile = <void*>self.tile
-        chunk.candidates.workspace = self.pair_workspaces[worker]
-        allocate_candidates(&chunk.candidates, self, self.chunk_rows)
         chunk.old_labels = self.new_int32s(self.chunk_rows)
+        chunk.label_low = self.new_floats(self.chunk_rows)
+        chunk.label_key = self.new_doubles(self.chunk_rows)
         chunk.active = self.new_indices(self.chunk_rows)
+        chunk.doubtful = self.new_indices(self.chunk_rows)
+        chunk.passed = self.new_indices(self.chunk_rows)
         if self.bounds.n_groups > 1:
             chunk.least_lower = self.new_floats(self.chunk_rows)
-            chunk.tight_upper = self.new_floats(self.chunk_rows)
-            chunk.passed = self.new_indices(self.chunk_rows)
             chunk.own_groups = self.new_int32s(self.chunk_rows)
-            chunk.by_own_group = self.new_indices(self.chunk_rows)
             chunk.own_starts = self.new_int64s(self.bounds.n_groups + 2)
+        if self.has_codes:
+            if not self.stored_codes:
+                chunk.own_codes = <char*>self.allocate(self.chunk_rows, code_bytes(self.d))
+            chunk.listed_codes = <const ShortCode**>self.allocate(self.chunk_rows + 2 * FLOAT_LANES, sizeof(void*))
+            chunk.centre_code = <ShortCode*>self.allocate(1, code_bytes(self.d))
+            chunk.row_buffer = self.new_doubles(self.d)
+            chunk.pair_rows = self.new_indices(MOST_PAIRS)
+            chunk.pair_centres = self.new_indices(MOST_PAIRS)
+            chunk.pair_keys = self.new_doubles(MOST_PAIRS)
         return chunk
 
     cdef double move_centre(self, Py_ssize_t cluster, const double* place) noexcept nogil:
         cdef double squares = Assignment.move_centre(self, cluster, place)
         if squares:
             add_drift(&self.bounds, cluster, sqrt(squares))
-            if self.prefilter is not None:
-                self.prefilter.x_codes.encode(cluster, self.encoding_buffers)
         return squares
 
     cdef void relabel(self, Py_ssize_t row, Py_ssize_t cluster) noexcept nogil:
@@ -212,8 +212,15 @@ cdef class Yinyang(Assignment):
         reset_bounds(&self.bounds, row, 1)
 
     cdef int label_chunks(self) except -1 nogil:
+        cdef Py_ssize_t place
         if self.keeps_bounds:
-            self.prepare_tiers()
+            find_group_drift(&self.bounds)
+            take_centres(&self.exact, self.members, self.k)
+            if self.has_codes:
+                self.run(<Task>Yinyang.encode_centres, ceil_div(self.k, FLOAT_LANES))
+                self.coded.worst_residual = 0
+                for place in range(self.k):
+                    self.coded.worst_residual = max(self.coded.worst_residual, self.coded.residuals[place])
             self.run(<Task>Yinyang.filter_chunk, self.n_chunks)
             self.has_bounds = True
         else:
@@ -222,23 +229,15 @@ cdef class Yinyang(Assignment):
         clear_drift(&self.bounds)
         return 0
 
-    cdef void prepare_tiers(self) noexcept nogil:
-        """Take the centres, as they now are, in each precision that this round may use."""
-        cdef PrecisionTier* tier
-        cdef Py_ssize_t j, centre
-        cdef float worst = 0
-        self.first_usable_tier = self.first_paying_tier
-        for j in range(self.first_paying_tier, self.n_tiers):
-            tier = &self.tiers[j]
-            take_centres(&tier.centres, self.members, self.k)
-            if tier.accuracy.residuals:
-                for centre in range(self.k):
-                    worst = max(worst, self.prefilter.x_codes.residuals[centre])
-                tier.accuracy.error = worst * tier.accuracy.stretch
-                # Rounding moves a point on the 8-bit grid by under a step in each feature. A greater residual means
-                # that a centre lies outside the grid, and its bounds are useless: this round starts a tier higher.
-                if worst > sqrt(self.d) and j == self.first_usable_tier and j + 1 < self.n_tiers:
-                    self.first_usable_tier += 1
+    cdef void encode_centres(self, Py_ssize_t vector, int worker) noexcept nogil:
+        cdef ShortCode* code = self.chunks[worker].centre_code
+        cdef Py_ssize_t place, centre
+        cdef float excess
+        for place in range(vector * FLOAT_LANES, min((vector + 1) * FLOAT_LANES, self.k)):
+            centre = self.members[place]
+            if self.bounds.drift[centre] or not self.has_bounds:
+                excess = encode(&self.grid, <const double*>self.tile.X.data + centre * self.d, -1, code)
+                set_centre(&self.coded, place, code, excess)
 
     cdef void filter_chunk(self, Py_ssize_t number, int worker) noexcept nogil:
         """One round, for one chunk of rows."""
@@ -246,9 +245,7 @@ cdef class Yinyang(Assignment):
         cdef Py_ssize_t top = number * self.chunk_rows, count = min(self.chunk_rows, self.n - top)
         chunk.top = top
         chunk.count = count
-        chunk.tier = max(atomic_get(&self.first_paying_tier), self.first_usable_tier)
-        chunk.n_keys = 0
-        begin_chunk(&chunk.candidates, top, count)
+        chunk.n_keys = chunk.n_measured = 0
         memcpy(chunk.old_labels, self.label + top, count * sizeof(int32_t))
 
         if self.has_bounds:
@@ -256,107 +253,255 @@ cdef class Yinyang(Assignment):
         else:
             reset_bounds(&self.bounds, top, count)
         chunk.n_active = global_filter(&self.bounds, top, count, chunk.least_lower, chunk.active)
+        chunk.codes = NULL
+        if self.has_codes and not self.codes_failed[number]:
+            self.take_codes(chunk)
         if self.bounds.n_groups == 1:
-            self.scan_group(chunk, 0, chunk.active, chunk.n_active)
+            self.scan_group(chunk, 0, chunk.active, chunk.n_active, Scan.FIRST)
         elif chunk.n_active:
-            self.scan_own_groups(chunk)
-            self.scan_other_groups(chunk)
-        resolve_doubts(&chunk.candidates)
-        self.n_moves[number] = self.finish_chunk(chunk)
+            self.scan_groups(chunk)
+        if chunk.n_active and not atomic_get(&self.stopped):
+            self.resolve_doubts(chunk)
+        self.n_moves[number] = self.list_moves(chunk)
+        if chunk.n_measured * PAIR_COST > max(chunk.n_keys, LEAST_KEYS_PER_ROW * count):
+            self.codes_failed[number] = True
 
-        if chunk.tier == atomic_get(&self.first_paying_tier) and chunk.tier + 1 < self.n_tiers:
-            if not precision_pays(count, chunk.n_keys, chunk.candidates.n_measured):
-                atomic_set(&self.first_paying_tier, chunk.tier + 1)
+    cdef void take_codes(self, YinyangChunk* chunk) noexcept nogil:
+        """Encode the active rows, unless their codes are stored. In the first round with bounds, all are active."""
+        cdef Py_ssize_t j, row, size = code_bytes(self.d)
+        cdef ShortCode* code
+        cdef float excess
+        chunk.codes = self.stored_codes + chunk.top * size if self.stored_codes else chunk.own_codes
+        if self.stored_codes and self.has_bounds:
+            return
+        for j in range(chunk.n_active):
+            row = chunk.active[j]
+            code = <ShortCode*>(chunk.codes + (row - chunk.top) * size)
+            excess = encode(&self.grid, read(self.tile.Y, row, chunk.row_buffer), 1, code)
+            code.residual += excess
 
-    cdef void scan_own_groups(self, YinyangChunk* chunk) noexcept nogil:
-        """Scan the group of each active row's old label, whatever its bound says.
+    cdef void scan_groups(self, YinyangChunk* chunk) noexcept nogil:
+        """Scan the group of each active row's old label, and then the groups that pass its group filter.
 
-        That bound leaves out the old label, so no filter can vouch for this group. The scan also tightens the upper
-        bound for the group filter. A scan overwrites its group's bound, so it must come before `rule_out` lowers
-        that bound for any centre of the group.
+        A group's bound leaves out the old label, so no filter can vouch for that group. Its scan also tightens the
+        upper bound.
         """
         cdef int64_t* starts = chunk.own_starts
-        cdef Py_ssize_t j, group
+        cdef Py_ssize_t j, group, count
         cdef int32_t label
         for j in range(chunk.n_active):
             label = chunk.old_labels[chunk.active[j] - chunk.top]
             chunk.own_groups[j] = self.bounds.group_of[0 if label == NO_CLUSTER else label]
         open_buckets(chunk.own_groups, chunk.n_active, self.bounds.n_groups, starts)
         for j in range(chunk.n_active):
-            chunk.by_own_group[claim_place(starts, chunk.own_groups[j])] = chunk.active[j]
+            chunk.passed[claim_place(starts, chunk.own_groups[j])] = chunk.active[j]
         for group in range(self.bounds.n_groups):
-            self.scan_group(chunk, group, chunk.by_own_group + starts[group], starts[group + 1] - starts[group])
-
-    cdef void scan_other_groups(self, YinyangChunk* chunk) noexcept nogil:
-        """Scan each group for the active rows that pass its group filter, except those whose own group it is."""
-        cdef float* tight_upper = chunk.tight_upper
-        cdef const Py_ssize_t* own_rows
-        cdef Py_ssize_t j, group, n_own, n_passed, top = chunk.top
-        for j in range(chunk.count):
-            tight_upper[j] = -INFINITY
-        self.tighten_upper(chunk, chunk.active, chunk.n_active)
+            self.scan_group(chunk, group, chunk.passed + starts[group], starts[group + 1] - starts[group], Scan.FIRST)
         for group in range(self.bounds.n_groups):
-            own_rows = chunk.by_own_group + chunk.own_starts[group]
-            n_own = chunk.own_starts[group + 1] - chunk.own_starts[group]
-            for j in range(n_own):
-                tight_upper[own_rows[j] - top] = -INFINITY
-            n_passed = group_filter(&self.bounds, group, top, chunk.count, tight_upper, chunk.passed)
-            self.scan_group(chunk, group, chunk.passed, n_passed)
-            self.tighten_upper(chunk, own_rows, n_own)
-            if not self.has_bounds:  # in the first round, any group is as likely as a row's own to tighten its bound
-                self.tighten_upper(chunk, chunk.passed, n_passed)
-            if n_passed * self.block_centres * self.tile.cost > SLOW_SCAN_NANOSECONDS and self.cancelled(chunk.worker):
-                return
-
-    cdef inline void tighten_upper(self, YinyangChunk* chunk, const Py_ssize_t* rows, Py_ssize_t n_rows) noexcept nogil:
-        cdef Py_ssize_t j, offset
-        for j in range(n_rows):
-            offset = rows[j] - chunk.top
-            chunk.tight_upper[offset] = as_upper_bound(&self.bounds, chunk.candidates.high[offset])
+            count = group_filter(&self.bounds, group, chunk.top, chunk.count, chunk.passed)
+            self.scan_group(chunk, group, chunk.passed, count, Scan.FURTHER)
 
     cdef void scan_group(
-        self, YinyangChunk* chunk, Py_ssize_t group, const Py_ssize_t* rows, Py_ssize_t n_rows
+        self, YinyangChunk* chunk, Py_ssize_t group, const Py_ssize_t* rows, Py_ssize_t n_rows, Scan scan
     ) noexcept nogil:
-        """Take the keys of a group's centres against the listed rows through the local filter."""
-        cdef const PrecisionTier* tier = &self.tiers[chunk.tier]
-        cdef Py_ssize_t start = self.group_starts[group], size = self.group_starts[group + 1] - start, v, column, place
-        cdef Workspace* workspace = borrow_centres(&tier.centres, chunk.worker, start, size)
-        cdef vec least[ARGMIN_VECTORS]
-        cdef vec second_least[ARGMIN_VECTORS]
-        cdef vec argmin[ARGMIN_VECTORS]
-        cdef GroupKeys keys
-        keys.accuracy = tier.accuracy
-        keys.centres = self.members + start
-        keys.n_centres = size
-        keys.lower = lower_bounds(&self.bounds, group)
-        keys.stride = workspace.stride
+        if n_rows == 0 or atomic_get(&self.stopped):
+            return
+        if chunk.codes:
+            self.scan_codes(chunk, group, rows, n_rows, scan)
+        else:
+            self.scan_tile(chunk, group, rows, n_rows, scan)
+        self.poll_after(chunk, n_rows)
+
+    cdef inline bint poll_after(self, YinyangChunk* chunk, Py_ssize_t n_rows) noexcept nogil:
+        """Whether the job is cancelled, if a scan of so many rows was long enough to ask."""
+        return n_rows * self.group_size * self.tile.cost > SLOW_SCAN_NANOSECONDS and self.cancelled(chunk.worker)
+
+    cdef inline Py_ssize_t end_of(self, Py_ssize_t group) noexcept nogil:
+        return min((group + 1) * self.group_size, self.k)
+
+    cdef const ShortCode** list_codes(
+        self, YinyangChunk* chunk, const Py_ssize_t* rows, Py_ssize_t n_rows
+    ) noexcept nogil:
+        """The rows' codes. The last is repeated, for the scans to read ahead."""
+        cdef const ShortCode** listed = chunk.listed_codes
+        cdef const char* codes = chunk.codes
+        cdef Py_ssize_t j, top = chunk.top, size = code_bytes(self.d)
+        for j in range(n_rows):
+            listed[j] = <const ShortCode*>(codes + (rows[j] - top) * size)
+        for j in range(2 * FLOAT_LANES):
+            listed[n_rows + j] = listed[n_rows - 1]
+        return listed
+
+    cdef void scan_codes(
+        self, YinyangChunk* chunk, Py_ssize_t group, const Py_ssize_t* rows, Py_ssize_t n_rows, Scan scan
+    ) noexcept nogil:
+        cdef const ShortCode** codes = self.list_codes(chunk, rows, n_rows)
+        cdef Py_ssize_t j, count, done = 0, start = group * self.group_size, end = self.end_of(group)
+        cdef TwoNearest found
+        while done < n_rows and not self.poll_after(chunk, FLOAT_LANES):
+            count = min(<Py_ssize_t>FLOAT_LANES, n_rows - done)
+            two_nearest_codes(&self.coded, start, end, codes + done, &found)
+            self.take_nearest(chunk, group, rows + done, count, &found, self.coded.excesses + start, scan)
+            done += count
+        chunk.n_keys += n_rows * (end - start)
+
+    cdef void scan_tile(
+        self, YinyangChunk* chunk, Py_ssize_t group, const Py_ssize_t* rows, Py_ssize_t n_rows, Scan scan
+    ) noexcept nogil:
+        cdef Py_ssize_t start = group * self.group_size, size = self.end_of(group) - start, v, i, j, column, count
+        cdef Workspace* workspace = borrow_centres(&self.exact, chunk.worker, start, size)
         cdef Selection points = Selection(rows, 0, n_rows)
-        cdef Walk walk = begin_walk(
-            <PointTile>tier.centres.tile, workspace, self, chunk.worker, points, tier.centres.width, size
-        )
+        cdef Walk walk = begin_walk(self.tile, workspace, self, chunk.worker, points, self.exact.width, size)
+        cdef vec least[ARGMIN_VECTORS]
+        cdef vec second[ARGMIN_VECTORS]
+        cdef vec argmin[ARGMIN_VECTORS]
+        cdef TwoNearest found
         while next_block(&walk):
             for v in range(ceil_div(walk.right - walk.left, LANES)):
                 column = walk.left + v * LANES
-                keys.keys = workspace.block + v * LANES
-                keys.rows = rows + column
-                keys.n_rows = min(<Py_ssize_t>LANES, walk.right - column)
-                place = v % ARGMIN_VECTORS
-                if place == 0:
-                    least_keys(keys.keys, keys.stride, size, least, second_least, argmin)
-                local_filter(&chunk.candidates, &keys, least[place], second_least[place], argmin[place])
-        chunk.n_keys += n_rows * size
+                count = min(<Py_ssize_t>LANES, walk.right - column)
+                i = v % ARGMIN_VECTORS
+                if i == 0:
+                    least_keys(workspace.block + v * LANES, workspace.stride, size, least, second, argmin)
+                for j in range(LANES):
+                    found.places[j] = <int32_t>lane(argmin[i], j)
+                if scan == Scan.SETTLING:
+                    for j in range(count):
+                        self.settle(chunk, rows[column + j], self.members[start + found.places[j]], lane(least[i], j))
+                else:
+                    bound_keys(least[i], second[i], self.bounds.per_unit, &found)
+                    self.take_nearest(chunk, group, rows + column, count, &found, NULL, scan)
 
-    cdef Py_ssize_t finish_chunk(self, YinyangChunk* chunk) noexcept nogil:
-        """Store the active rows' upper bounds, list their moves, and return how many moved."""
-        cdef const Py_ssize_t* active = chunk.active
+    cdef inline void take_nearest(
+        self,
+        YinyangChunk* chunk,
+        Py_ssize_t group,
+        const Py_ssize_t* rows,
+        Py_ssize_t count,
+        const TwoNearest* found,
+        const float* excesses,
+        Scan scan,
+    ) noexcept nogil:
+        """Renew the rows' bounds for a group, and their labels so far. `excesses`, by place in it, add to `high`."""
+        cdef const Py_ssize_t* members = self.members + group * self.group_size
+        cdef float* lower = lower_bounds(&self.bounds, group)
+        cdef float* upper = self.bounds.upper
+        cdef float* label_low = chunk.label_low
+        cdef int32_t* label = self.label
+        cdef Py_ssize_t j, row, top = chunk.top
+        cdef float high
+        for j in range(count):
+            row = rows[j]
+            high = found.high[j] + excesses[found.places[j]] if excesses else found.high[j]
+            if scan != Scan.FIRST:
+                if not high < upper[row]:
+                    lower[row] = found.low[j]
+                    continue
+                self.rule_out_label(chunk, row)
+            label[row] = members[found.places[j]]
+            upper[row] = high
+            label_low[row - top] = found.low[j]
+            lower[row] = found.second_low[j]
+
+    cdef inline void rule_out_label(self, YinyangChunk* chunk, Py_ssize_t row) noexcept nogil:
+        """Let the bound of its group cover the row's label so far, which is about to change."""
+        cdef float* lower = lower_bounds(&self.bounds, self.bounds.group_of[self.label[row]])
+        lower[row] = min(lower[row], chunk.label_low[row - chunk.top])
+
+    cdef void resolve_doubts(self, YinyangChunk* chunk) noexcept nogil:
+        """Give each row that still passes the global filter the centre of least exact key, and the lowest of equals."""
+        cdef Py_ssize_t j, group
+        cdef Py_ssize_t count = global_filter(&self.bounds, chunk.top, chunk.count, chunk.least_lower, chunk.doubtful)
+        if count == 0:
+            return
+        for j in range(count):
+            chunk.label_key[chunk.doubtful[j] - chunk.top] = INFINITY
+        if chunk.codes:
+            for j in range(count):
+                self.add_pair(chunk, chunk.doubtful[j], self.label[chunk.doubtful[j]])
+            self.measure_pairs(chunk)
+        for group in range(self.bounds.n_groups):
+            if chunk.codes:
+                self.list_rivals(chunk, group, count)
+            else:
+                self.scan_group(chunk, group, chunk.doubtful, count, Scan.SETTLING)
+        if chunk.codes:
+            self.measure_pairs(chunk)
+
+    cdef void list_rivals(self, YinyangChunk* chunk, Py_ssize_t group, Py_ssize_t n_doubtful) noexcept nogil:
+        """Pair each doubtful row with the centres of a group that its codes leave as near as its label."""
+        cdef const float* lower = lower_bounds(&self.bounds, group)
+        cdef Py_ssize_t* rows = chunk.passed
+        cdef Py_ssize_t j, r, row, place, rival, count, n_rows = 0, end = self.end_of(group)
+        cdef float upper[MOST_BATCH]
+        cdef unsigned lanes[MOST_BATCH]
+        for j in range(n_doubtful):
+            row = rows[n_rows] = chunk.doubtful[j]
+            n_rows += lower[row] <= self.bounds.upper[row]
+        if n_rows == 0:
+            return
+        cdef const ShortCode** codes = self.list_codes(chunk, rows, n_rows)
+        for j in range(ceil_div(n_rows, HEIGHT)):
+            count = min(<Py_ssize_t>HEIGHT, n_rows - j * HEIGHT)
+            for r in range(HEIGHT):
+                upper[r] = self.bounds.upper[rows[j * HEIGHT + min(r, count - 1)]]
+            place = group * self.group_size
+            while place < end and not atomic_get(&self.stopped):
+                codes_within(&self.coded, place, codes + j * HEIGHT, upper, lanes)
+                for r in range(count):
+                    row = rows[j * HEIGHT + r]
+                    while lanes[r]:
+                        rival = place + lowest_bit(lanes[r])
+                        lanes[r] &= lanes[r] - 1
+                        if rival < end and self.members[rival] != self.label[row]:
+                            self.add_pair(chunk, row, self.members[rival])
+                place += FLOAT_LANES
+
+    cdef inline void add_pair(self, YinyangChunk* chunk, Py_ssize_t row, Py_ssize_t centre) noexcept nogil:
+        chunk.pair_rows[chunk.n_pairs] = row
+        chunk.pair_centres[chunk.n_pairs] = centre
+        chunk.n_pairs += 1
+        if chunk.n_pairs == MOST_PAIRS:
+            self.measure_pairs(chunk)
+            self.cancelled(chunk.worker)
+
+    cdef void measure_pairs(self, YinyangChunk* chunk) noexcept nogil:
+        cdef Py_ssize_t j, count = chunk.n_pairs
+        self.tile.pairs(self.pair_workspaces[chunk.worker], chunk.pair_centres, chunk.pair_rows, count, chunk.pair_keys)
+        for j in range(count):
+            self.settle(chunk, chunk.pair_rows[j], chunk.pair_centres[j], chunk.pair_keys[j])
+        chunk.n_measured += count
+        chunk.n_pairs = 0
+
+    cdef inline void settle(self, YinyangChunk* chunk, Py_ssize_t row, Py_ssize_t centre, double key) noexcept nogil:
+        """Offer a doubtful row a centre at an exact key. The bound of its group covers that centre already."""
+        cdef Py_ssize_t offset = row - chunk.top
+        if key < chunk.label_key[offset] or (key == chunk.label_key[offset] and centre < self.label[row]):
+            if centre != self.label[row]:
+                self.rule_out_label(chunk, row)
+                chunk.label_low[offset] = lower_bounds(&self.bounds, self.bounds.group_of[centre])[row]
+                self.label[row] = centre
+            chunk.label_key[offset] = key
+            self.bounds.upper[row] = as_upper_bound(&self.bounds, sqrt(key))
+
+    cdef Py_ssize_t list_moves(self, YinyangChunk* chunk) noexcept nogil:
+        """List the rows that changed cluster, and return how many."""
+        cdef const int32_t* labels = self.label + chunk.top
         cdef const int32_t* old_labels = chunk.old_labels
-        cdef const double* high = chunk.candidates.high
-        cdef Py_ssize_t j, row, top = chunk.top, n_moves = 0
-        for j in range(chunk.n_active):
-            row = active[j]
-            self.bounds.upper[row] = as_upper_bound(&self.bounds, high[row - top])
-            if self.label[row] != old_labels[row - top]:
-                if self.moves:
-                    self.moves[top + n_moves] = Move(row - top, old_labels[row - top])
-                n_moves += 1
+        cdef const Py_ssize_t* active = chunk.active
+        cdef Move* moves = self.moves
+        cdef Py_ssize_t j, offset, top = chunk.top, n_moves = 0
+        for j in range(chunk.n_active):  # without a branch to mispredict
+            offset = active[j] - top
+            if moves:
+                moves[top + n_moves] = Move(offset, old_labels[offset])
+            n_moves += labels[offset] != old_labels[offset]
         return n_moves
+
+
+cdef inline void bound_keys(vec least, vec second, double per_unit, TwoNearest* found) noexcept nogil:
+    """Turn a vector of exact keys into float32 bounds, rounded outward. A lower one is finite, so no drift makes it NaN."""
+    cdef vec root = vsqrt(least) * per_unit, second_root = vsqrt(second) * per_unit
+    store_floats(found.high, root * (1 + 2.0 ** -22) + 2.0 ** -126)
+    store_floats(found.low, vmin(root * (1 - 2.0 ** -22) - 2.0 ** -126, splat(1e38)))
+    store_floats(found.second_low, vmin(second_root * (1 - 2.0 ** -22) - 2.0 ** -126, splat(1e38)))
