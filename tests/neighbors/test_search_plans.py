@@ -9,6 +9,7 @@ from fastml._core.geometry import index
 from fastml._core.geometry.index import Index, finder_among, strategy_of
 from fastml._core.geometry.metric import bind
 from fastml._core.geometry.plans import plan_tree
+from fastml._kernels.arrays.rows import Rows
 from fastml._kernels.distance.tile import PointTile
 from fastml._kernels.neighbors.kdtree import KdTree
 from fastml._kernels.neighbors.kdtree_query import KdTreeSearch
@@ -112,3 +113,17 @@ def test_a_tree_refuses_a_rule_that_it_cannot_apply():
     for rule in (BarredPairs(np.zeros(201, np.int64), np.zeros(0, np.int32)), OtherGroups(200)):
         with pytest.raises(ValueError, match="does not suit this rule"):
             KdTreeSearch(PointTile(formula, rows, rows), KdTree(rows)).nearest(1, rule)
+
+
+@pytest.mark.parametrize("kind", ["normal", "grid", "duplicates"])
+@pytest.mark.parametrize("n", [16_385, 70_001, 131_073])
+def test_threads_share_the_top_of_a_tree_without_changing_it(kind, n):
+    points = sample(kind, n, 2) * [5, 1]
+    orders = []
+    for count in (1, 3):
+        with threads(count):
+            orders.append(KdTree(Rows(points)).order)
+    assert_array_equal(*orders)
+    assert_array_equal(np.sort(orders[0]), np.arange(n))
+    first, second = np.split(points[orders[0], 0], [1 << (n - 1).bit_length() - 1])
+    assert (first > second.min()).sum() <= 3 or (second < first.max()).sum() <= 3

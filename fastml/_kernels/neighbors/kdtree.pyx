@@ -24,6 +24,9 @@ cdef enum:
     CHUNK = 4096  # points
     MOST_SAMPLES = 127
     SUBTREES_PER_THREAD = 8  # enough to even out the threads' shares
+    # Neither of these follows the thread count, so that the tree does not.
+    LEAST_WIDE = 4 * CHUNK  # points left to part, for the threads to share one cell
+    MOST_WIDE_CELLS = 32  # in a level; more are enough to go round
     MOST_MISPLACED = 3  # boxes are fitted afterwards, so a few points on the wrong side of a split do no harm
 
 
@@ -99,6 +102,152 @@ cdef Py_ssize_t widest_axis(const double* points, Py_ssize_t d, Py_ssize_t count
     return axis
 
 
+cdef struct Split:  # of a cell at `middle`. Points before `low` and from `high` on are on their right sides.
+    Py_ssize_t low, middle, high
+    Py_ssize_t axis
+    uint64_t random  # each cell has its own stream, so the tree is the same for any thread count
+
+
+cdef inline Split begin_split(SpatialOrder space, Py_ssize_t low, Py_ssize_t middle, Py_ssize_t high) noexcept nogil:
+    return Split(low, middle, high, widest_axis(space.points + low * space.d, space.d, high - low), middle)
+
+
+cdef inline double next_pivot(SpatialOrder space, Split* split) noexcept nogil:
+    cdef const double* values = space.points + split.low * space.d + split.axis
+    return guess_pivot(values, space.d, split.high - split.low, split.middle - split.low, &split.random)
+
+
+cdef inline void narrow(Split* split, Py_ssize_t edge) noexcept nogil:
+    if edge <= split.middle:
+        split.low = edge
+    else:
+        split.high = edge
+
+
+cdef void quickselect(SpatialOrder space, Split split, Job job, int worker) noexcept nogil:
+    cdef Py_ssize_t edge
+    cdef double pivot
+    while split.low < split.middle < split.high and split.high - split.low > MOST_MISPLACED:
+        if split.high - split.low > 16 * CHUNK and job.cancelled(worker):
+            return
+        pivot = next_pivot(space, &split)
+        edge = partition(space, split.axis, pivot, split.low, split.high)
+        if edge == split.low:  # the pivot is the least value: set all its copies aside
+            split.low = partition(space, split.axis, nextafter(pivot, INFINITY), split.low, split.high)
+            if split.low == edge:
+                break
+        else:
+            narrow(&split, edge)
+
+
+cdef struct WideCell:
+    Split split
+    bint done
+    double pivot
+    Py_ssize_t edge  # where the points that are not below the pivot will begin
+
+
+cdef struct Block:  # the part of an aligned CHUNK that is left to split. Points in [start, edge) are below the pivot.
+    Py_ssize_t start, edge, end
+    Py_ssize_t partner  # the first point to trade with, for the block's misplaced ones
+
+
+cdef class WideLevel(Job):
+    """Splits a level whose cells are too few for the threads.
+
+    Each step of quickselect partitions every block by itself. Then the greater points before the cell's edge trade
+    places with the lesser ones after it, in order.
+    """
+
+    cdef SpatialOrder space
+    cdef WideCell* cells
+    cdef Block* blocks
+    cdef bint begun
+
+    def __init__(self, SpatialOrder space):
+        cdef Py_ssize_t cell, n_cells = ceil_div(space.n, space.span), n_blocks = ceil_div(space.n, CHUNK)
+        self.space = space
+        self.n_threads = space.n_threads
+        self.cells = <WideCell*>self.allocate_zeros(n_cells, sizeof(WideCell))
+        self.blocks = <Block*>self.allocate(n_blocks, sizeof(Block))
+        while True:
+            with nogil:
+                self.run(<Task>WideLevel.choose_pivot, n_cells)
+            if all([self.cells[cell].done for cell in range(n_cells)]):
+                return
+            self.begun = True
+            with nogil:
+                self.run(<Task>WideLevel.partition_block, n_blocks)
+                self.run(<Task>WideLevel.find_partners, n_cells)
+                self.run(<Task>WideLevel.trade, n_blocks)
+
+    cdef void choose_pivot(self, Py_ssize_t number, int worker) noexcept nogil:
+        """Or finish the cell on this thread, once little is left or a step has made no headway."""
+        cdef WideCell* cell = self.cells + number
+        cdef Py_ssize_t span = self.space.span, start = number * span, end = min(start + span, self.space.n)
+        cdef bint stalled = self.begun and cell.edge == cell.split.low
+        if cell.done or start + span // 2 >= end:
+            cell.done = True
+            return
+        if self.begun:
+            narrow(&cell.split, cell.edge)
+        else:
+            cell.split = begin_split(self.space, start, start + span // 2, end)
+        cell.done = stalled or cell.split.high - cell.split.low < LEAST_WIDE or cell.split.low == cell.split.middle
+        if cell.done:
+            quickselect(self.space, cell.split, self, worker)
+        else:
+            cell.pivot = next_pivot(self.space, &cell.split)
+
+    cdef void partition_block(self, Py_ssize_t number, int worker) noexcept nogil:
+        cdef const WideCell* cell = self.cells + number * CHUNK // self.space.span
+        cdef Block* block = self.blocks + number
+        block.start = block.edge = max(number * CHUNK, cell.split.low)
+        block.end = min((number + 1) * CHUNK, cell.split.high)
+        if not cell.done:
+            block.edge = partition(self.space, cell.split.axis, cell.pivot, block.start, block.end)
+
+    cdef inline Py_ssize_t lesser_from(self, Py_ssize_t point, Py_ssize_t n_skipped) noexcept nogil:
+        """The first point below the pivot from `point` on, once so many are skipped. There must be one."""
+        cdef const Block* block = self.blocks + point // CHUNK
+        while point + n_skipped >= block.edge:
+            n_skipped -= max(block.edge - point, 0)
+            block += 1
+            point = block.start
+        return point + n_skipped
+
+    cdef void find_partners(self, Py_ssize_t number, int worker) noexcept nogil:
+        cdef WideCell* cell = self.cells + number
+        cdef Py_ssize_t b, first = cell.split.low // CHUNK, partner, n_misplaced, n_taken = 0
+        if cell.done:
+            return
+        cell.edge = cell.split.low
+        for b in range(first, ceil_div(cell.split.high, CHUNK)):
+            cell.edge += self.blocks[b].edge - self.blocks[b].start
+        partner = cell.edge
+        for b in range(first, ceil_div(cell.edge, CHUNK)):
+            n_misplaced = min(self.blocks[b].end, cell.edge) - self.blocks[b].edge
+            if n_misplaced > 0:
+                self.blocks[b].partner = partner = self.lesser_from(partner, n_taken)
+                n_taken = n_misplaced
+
+    cdef void trade(self, Py_ssize_t number, int worker) noexcept nogil:
+        cdef const WideCell* cell = self.cells + number * CHUNK // self.space.span
+        cdef Block block = self.blocks[number]
+        cdef Py_ssize_t k, count, d = self.space.d, i = block.edge, j = block.partner, end = min(block.end, cell.edge)
+        cdef double* points = self.space.points
+        cdef Py_ssize_t* index = self.space.index
+        while i < end and not cell.done:
+            j = self.lesser_from(j, 0)
+            count = min(end - i, self.blocks[j // CHUNK].edge - j)
+            for k in range(count * d):
+                points[i * d + k], points[j * d + k] = points[j * d + k], points[i * d + k]
+            for k in range(count):
+                index[i + k], index[j + k] = index[j + k], index[i + k]
+            i += count
+            j += count
+
+
 cdef class SpatialOrder(Job):
     """`order` lists finite points so that each aligned run of `least_span` times a power of two is a cell."""
 
@@ -114,6 +263,10 @@ cdef class SpatialOrder(Job):
         self.plan(self.n * 20.0)
         with nogil:
             self.run(<Task>SpatialOrder.copy_rows, ceil_div(self.n, CHUNK))
+        while self.span > max(least_span, <Py_ssize_t>LEAST_WIDE, self.n // MOST_WIDE_CELLS):
+            WideLevel(self)
+            self.span //= 2
+        with nogil:
             while not self.recursing:  # level by level, until there are subtrees enough to share
                 self.recursing = self.span <= CHUNK or self.n // self.span >= SUBTREES_PER_THREAD * self.n_threads
                 self.run(<Task>SpatialOrder.split_chunk, ceil_div(self.n, self.span))
@@ -143,25 +296,8 @@ cdef class SpatialOrder(Job):
             self.split(middle, span // 2, worker)
 
     cdef void select(self, Py_ssize_t low, Py_ssize_t middle, Py_ssize_t high, int worker) noexcept nogil:
-        """Quickselect: part the points [low, high) at `middle`, along their widest feature."""
-        cdef Py_ssize_t d = self.d, edge
-        cdef Py_ssize_t axis = widest_axis(self.points + low * d, d, high - low)
-        cdef uint64_t random = middle  # each cell has its own stream, so the tree is the same for any thread count
-        cdef double pivot
-        # Points before `low` and from `high` on are on their right sides.
-        while low < middle < high and high - low > MOST_MISPLACED:
-            if high - low > 16 * CHUNK and self.cancelled(worker):
-                return
-            pivot = guess_pivot(self.points + low * d + axis, d, high - low, middle - low, &random)
-            edge = partition(self, axis, pivot, low, high)
-            if edge == low:  # the pivot is the least value: set all its copies aside
-                low = partition(self, axis, nextafter(pivot, INFINITY), low, high)
-                if low == edge:
-                    break
-            elif edge <= middle:
-                low = edge
-            else:
-                high = edge
+        """Part the points [low, high) at `middle`, along their widest feature."""
+        quickselect(self, begin_split(self, low, middle, high), self, worker)
 
 
 cdef class KdTree(SpatialOrder):
