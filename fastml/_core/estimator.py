@@ -161,11 +161,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     @overload
     def _like_fitted(self, X: Any) -> Array: ...
     @overload
-    def _like_fitted(self, X: Any, *, sparse: Literal[True]) -> Matrix: ...
-    def _like_fitted(self, X: Any, *, sparse: bool = False) -> Matrix:
+    def _like_fitted(self, X: Any, *, sparse: Literal[True], half: bool = False) -> Matrix: ...
+    def _like_fitted(self, X: Any, *, sparse: bool = False, half: bool = False) -> Matrix:
         """X as a matrix with the features seen in `fit`."""
         self._require_names(X)
-        array = as_any_matrix(X, "X") if sparse else as_matrix(X, "X")
+        array = as_any_matrix(X, "X", half=half) if sparse else as_matrix(X, "X")
         if array.shape[1] != self.n_features_in_:
             if isinstance(array, np.ndarray):
                 require_finite(array, "X")  # scikit-learn's callers expect this complaint first

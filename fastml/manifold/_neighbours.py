@@ -7,6 +7,7 @@ import numpy as np
 
 from fastml._core.data.sparse import Matrix
 from fastml._core.data.validation import Array
+from fastml._core.geometry.metric import require_distance
 from fastml._core.geometry.search import Search, without_own
 
 _MOST_MOVED_AT_ONCE = 1 << 16
@@ -14,6 +15,7 @@ _MOST_MOVED_AT_ONCE = 1 << 16
 
 def nearest_others(points: Matrix, k: int, metric: Any, arguments: Mapping[str, Any]) -> tuple[Array, Array]:
     """(distances, indices), nearest first and the lowest index among equals."""
+    require_distance(metric)
     n = len(points)
     found_distances, found_indices = Search(points, metric, arguments).nearest(points, k + 1)
     distances = np.empty((n, k))

@@ -24,7 +24,7 @@ class KDTree:
         as_integer(leaf_size, "leaf_size", 1)
         if metric == "precomputed":
             raise ValueError("KDTree needs points. For precomputed distances use NearestNeighbors.")
-        self._points = snapshot(as_matrix(X, "X"))
+        self._points = snapshot(as_matrix(X, "X", half=True), X)
         self._metric = metric
         self._arguments = own_arguments(metric, kwargs)
         self._built: Search | None = Search(self._points, metric, self._arguments)
@@ -46,16 +46,16 @@ class KDTree:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = upgraded(type(self), state)
-        self._points = snapshot(as_matrix(state["data"], "stored"))
+        self._points = snapshot(as_matrix(state["data"], "stored", half=True), state["data"])
         self._metric = state["metric"]
         self._arguments = state["arguments"]
         self._built = None
 
     def _queries(self, X: ArrayLike) -> Array:
-        queries = as_array(X, "X")
+        queries = as_array(X, "X", half=True)
         if queries.ndim > 2:
             queries = queries.reshape(-1, queries.shape[-1])
-        if as_matrix(queries, "X").shape[1] != self.data.shape[1]:
+        if as_matrix(queries, "X", half=True).shape[1] != self.data.shape[1]:
             raise ValueError(f"X has {queries.shape[1]} features, but the tree's points have {self.data.shape[1]}.")
         return queries
 
@@ -88,7 +88,7 @@ class KDTree:
             raise ValueError("count_only and return_distance cannot both be true.")
         queries = self._queries(X)
         shape = np.shape(X)[:-1]
-        radii = as_radii(r, len(queries))
+        radii = as_radii(r, len(queries), self._search.by_product)
         if count_only:
             return self._search.count_within(queries, radii).reshape(shape)
         distances, indices, starts = self._search.within(queries, radii, sort_results)

@@ -8,24 +8,25 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml._core.data.sparse import Csr, Matrix, as_any_matrix, checked
+from fastml._core.data.sparse import Csr, Matrix, checked
 from fastml._core.data.validation import Array, as_array, as_integer, as_matrix, require_choice
 from fastml._core.estimator import Estimator, public
 from fastml._core.geometry.matrices import as_nonnegative
 from fastml._core.geometry.metric import canonical_name
-from fastml._core.geometry.search import Search, runs_without_own, snapshot, without_own
+from fastml._core.geometry.search import Search, as_points, runs_without_own, snapshot, without_own
 from fastml._core.runtime.progress import progress
 from fastml._core.runtime.threads import jobs
 
-_SPARSE_METRICS = ("minkowski", "euclidean", "manhattan", "cityblock", "cosine", "l1", "l2")
+_SPARSE_METRICS = ("minkowski", "euclidean", "manhattan", "cityblock", "cosine", "l1", "l2", "inner_product")
 _MINKOWSKI_NAMES = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
 
 
-def as_radii(radius: Any, n: int) -> Array:
-    """A radius for each of n queries, from one for all or one for each."""
+def as_radii(radius: Any, n: int, signed: bool) -> Array:
+    """A radius for each of n queries, from one for all or one for each. Only `signed` radii may be negative."""
     radii = as_array(radius, "radius").astype(np.float64)
-    if radii.size not in (1, n) or not (radii >= 0).all():
-        raise ValueError(f"radius must be a non-negative number, or one for each of the {n} queries; got {radius!r}.")
+    if radii.size not in (1, n) or not (radii >= (-np.inf if signed else 0)).all():
+        kind = "number" if signed else "non-negative number"
+        raise ValueError(f"radius must be a {kind}, or one for each of the {n} queries; got {radius!r}.")
     return np.full(n, radii.ravel())
 
 
@@ -92,7 +93,7 @@ class NeighborsBase(Estimator):
                 raise ValueError(f"Precomputed distances X must be square; got shape {points.shape}.")
             points = points.view()  # nothing is built from them, so they need no copy
         else:
-            points = snapshot(points)
+            points = snapshot(points, X)
         with jobs(self.n_jobs):
             search = Search(points if kept is None else points[kept], metric, arguments)
         return self._commit(
@@ -115,7 +116,10 @@ class NeighborsBase(Estimator):
 
     def _restore(self) -> None:
         stored: Any = self._points
-        self._points = checked(Csr(*stored), "stored") if isinstance(stored, tuple) else as_matrix(stored, "stored")
+        if isinstance(stored, tuple):
+            self._points = checked(Csr(*stored), "stored")
+        else:
+            self._points = as_matrix(stored, "stored", half=self.effective_metric_ != "precomputed")
         self._built = None
 
     @property
@@ -128,8 +132,9 @@ class NeighborsBase(Estimator):
 
     def _queries(self, X: Any) -> Matrix:
         self._require_fitted()
-        queries = self._points if X is None else self._like_fitted(X, sparse=True)
-        if self._kept is not None and self.effective_metric_ == "precomputed" and isinstance(queries, np.ndarray):
+        precomputed = self.effective_metric_ == "precomputed"
+        queries = self._points if X is None else self._like_fitted(X, sparse=True, half=not precomputed)
+        if self._kept is not None and precomputed and isinstance(queries, np.ndarray):
             return queries.take(self._kept, axis=1)
         return queries
 
@@ -201,11 +206,11 @@ class NearestNeighbors(NeighborsBase):
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Keep a copy of the points."""
-        return self._fit(X, as_any_matrix(X, "X"))
+        return self._fit(X, as_points(X, self.metric))
 
     def _within(self, X: Any, radius: Any, sort_results: bool) -> tuple[Array, Array, Array]:
         queries = self._queries(X)
-        radii = as_radii(self.radius if radius is None else radius, len(queries))
+        radii = as_radii(self.radius if radius is None else radius, len(queries), self._search.by_product)
         with jobs(self.n_jobs), progress(self.verbose, "neighbours"):
             found = self._search.within(queries, radii, sort_results)
         return runs_without_own(*found) if X is None else found

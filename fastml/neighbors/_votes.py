@@ -6,10 +6,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastml._core.data.sparse import as_any_matrix
 from fastml._core.data.targets import as_classes, as_targets, encode_labels
 from fastml._core.data.validation import Array, as_array, require_choice
 from fastml._core.estimator import Classifier, Regressor, as_sample_weight, flat_if_column, public
+from fastml._core.geometry.metric import is_inner_product
+from fastml._core.geometry.search import as_points
 from fastml._core.linalg.samples import float_type
 from fastml._core.runtime.limits import require_memory
 from fastml.neighbors._queries import NeighborsBase
@@ -17,9 +18,14 @@ from fastml.neighbors._queries import NeighborsBase
 _MOST_CLASSES_PER_VOTE = 4  # up to this, a total for every class is cheaper than sorting each row's votes
 
 
-def require_vote_weights(weights: Any) -> None:
+def require_vote_weights(weights: Any, metric: Any = None) -> None:
     if weights is not None and not callable(weights):
         require_choice(weights, "weights", ("uniform", "distance"))
+    if weights == "distance" and is_inner_product(metric):
+        raise ValueError(
+            f"weights='distance' divides by distances, and with metric={metric!r} they are negated products, of either "
+            "sign. Use 'uniform', or a function of them."
+        )
 
 
 def votes_for(distances: Array, weights: Any) -> Array | None:
@@ -64,7 +70,7 @@ class NeighborsPredictor(NeighborsBase):
 
     def _weigh(self, sample_weight: Any, n: int) -> tuple[Array | None, Array | None]:
         """The sample weights, and the rows that have some if not all do."""
-        require_vote_weights(self.weights)
+        require_vote_weights(self.weights, self.metric)
         weights = as_sample_weight(sample_weight, n)
         if weights is None:
             return None, None
@@ -77,6 +83,7 @@ class NeighborsPredictor(NeighborsBase):
         count = self._y.shape[1] if isinstance(self, Classifier) else len(self._y)  # labels have a row for each output
         if count != self.n_samples_fit_:
             raise ValueError(f"The model is damaged: it has {self.n_samples_fit_} points and {count} targets.")
+        require_vote_weights(self.weights, self.effective_metric_)
         votes = votes_for(distances, self.weights)
         if self._sample_weight is not None:
             votes = self._sample_weight[indices] * (1 if votes is None else votes)
@@ -103,7 +110,7 @@ class KNeighborsClassifier(Classifier, NeighborsPredictor):
 
         `sample_weight` multiplies a point's vote; a point of weight 0 is never a neighbour.
         """
-        points = as_any_matrix(X, "X")
+        points = as_points(X, self.metric)
         labels = flat_if_column(as_classes(y, len(points)))
         weights, kept = self._weigh(sample_weight, len(points))
         columns = labels.reshape(len(points), -1).T
@@ -180,7 +187,7 @@ class KNeighborsRegressor(Regressor, NeighborsPredictor):
 
         `sample_weight` multiplies a point's share of the mean; a point of weight 0 is never a neighbour.
         """
-        points = as_any_matrix(X, "X")
+        points = as_points(X, self.metric)
         targets = as_targets(y, len(points))
         weights, kept = self._weigh(sample_weight, len(points))
         floats: Array = targets.astype(float_type(targets))

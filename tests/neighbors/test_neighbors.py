@@ -24,6 +24,7 @@ from fastml._core.runtime import limits
 from fastml._kernels.distance.quantised_tile import QuantisedRows, QuantisedTile
 from fastml._kernels.distance.tile import PointTile
 from fastml._kernels.neighbors.brute_force import BruteForceSearch
+from fastml._kernels.neighbors.filters import CodeFilter, ProductFilter
 from fastml._kernels.neighbors.kdtree import KdTree
 from fastml._kernels.neighbors.kdtree_query import KdTreeSearch
 from fastml.distance import cdist
@@ -60,7 +61,11 @@ def every_path(metric, arguments, queries, points):
     yield KdTreeSearch(tile, KdTree(Y))
     if tile.geometric:
         codes = encode(Y, tile.squared)
-        yield BruteForceSearch(tile, QuantisedTile(bound.formula, QuantisedRows(X, codes.grid, tile.squared), codes))
+        quantised = QuantisedTile(bound.formula, QuantisedRows(X, codes.grid, tile.squared), codes)
+        yield BruteForceSearch(tile, [CodeFilter(quantised)])
+        if tile.squared:
+            yield BruteForceSearch(tile, [ProductFilter(X, Y)])
+            yield BruteForceSearch(tile, [CodeFilter(quantised), ProductFilter(X, Y)])
 
 
 @pytest.mark.parametrize("kind", KINDS)

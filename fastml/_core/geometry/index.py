@@ -1,13 +1,15 @@
-"""Building the search that a plan asks for, and keeping its tree or codes for the next."""
+"""Building the search that a plan asks for, and keeping its tree or filters for the next."""
 
 import numpy as np
 
 from fastml._core.data.validation import Array
 from fastml._core.geometry.cells import Cells, make_cells, one_cell
+from fastml._core.geometry.filters import Filters, LiftedFilters
 from fastml._core.geometry.plans import (
     LEAST_QUERIES_PER_CALL,
     SearchPlan,
     Strategy,
+    can_lift,
     cells_pay,
     plan_among,
     plan_search,
@@ -16,9 +18,10 @@ from fastml._core.geometry.plans import (
 from fastml._core.geometry.tiles import encode, point_tile
 from fastml._kernels.arrays.rows import Form, Rows
 from fastml._kernels.distance.metric_kernel import Formula
-from fastml._kernels.distance.quantised_tile import QuantisedRows, QuantisedTile
+from fastml._kernels.distance.quantised_tile import QuantisedTile
 from fastml._kernels.distance.tile import PointTile, Tile
 from fastml._kernels.neighbors.brute_force import BruteForceSearch
+from fastml._kernels.neighbors.filters import CodeFilter, LiftedFilter, ProductFilter, SketchFilter
 from fastml._kernels.neighbors.kdtree import KdTree
 from fastml._kernels.neighbors.kdtree_query import KdTreeSearch
 from fastml._kernels.neighbors.near_pairs import NearPairs, TilePairs, TreePairs
@@ -31,14 +34,16 @@ _TRIAL_QUERIES = 48
 _TRIAL_NEIGHBOURS = 4
 _MOST_SHARE_READ = 0.08  # of the points, by a query: beyond this, the tile's blocks are faster than the tree's leaves
 _MOST_SHARE_BESIDE_CELLS = 0.05  # the same, if the tile can pass over cells
+_FILTERS: dict[type, Strategy] = {SketchFilter: "sketch", CodeFilter: "prefilter", ProductFilter: "product filter"}
 
 
 def strategy_of(search: NeighborSearch) -> Strategy:
     """Which strategy of a plan was taken."""
     if not isinstance(search, BruteForceSearch):
         return "tree"
-    if search.prefilter is not None:
-        return "prefilter"
+    if search.filters:
+        first = search.filters[0]
+        return _FILTERS[type(first.inner if isinstance(first, LiftedFilter) else first)]
     return "integer tile" if isinstance(search.tile, QuantisedTile) else "float tile"
 
 
@@ -73,22 +78,8 @@ def _trial_prunes(formula: Formula, points: Rows, most_share: float) -> bool:
     return search.leaves_read * _LEAF < most_share * sample.n * queries.n
 
 
-def _brute_force(
-    tile: PointTile, plan: SearchPlan, codes: QuantisedRows | None, keep_packed: bool = False
-) -> BruteForceSearch:
-    """The first of the plan's strategies that the `codes` of the tile's columns allow."""
-    if codes is not None:
-        row_codes = codes if tile.X is tile.Y else QuantisedRows(tile.X, codes.grid, codes.squared)
-        quantised = QuantisedTile(tile.formula, row_codes, codes)
-        if "integer tile" in plan and row_codes.exact and codes.exact:
-            return BruteForceSearch(quantised, None, keep_packed)
-        if "prefilter" in plan:
-            return BruteForceSearch(tile, quantised, keep_packed)
-    return BruteForceSearch(tile, None, keep_packed)
-
-
 class Index:
-    """Points that will be searched many times, with the tree or codes that serve them, each built when it pays."""
+    """Points that will be searched many times, with the tree or filters that serve them, each built when it pays."""
 
     def __init__(self, formula: Formula, points: Rows, *, lean: bool = False) -> None:
         """A `lean` index takes no more than 1.5 times the points' memory plus 32 bytes each."""
@@ -100,8 +91,7 @@ class Index:
         # Built without a lock, which a fork could leave held. Threads that race build the same thing.
         self._tree: KdTree | None = None
         self._tree_tried = False
-        self._codes: QuantisedRows | None = None
-        self._codes_tried = False
+        self._filters: Filters | LiftedFilters | None = None
 
     def finder(self, queries: Rows, k: int) -> NeighborSearch:
         """A search for each query's k nearest."""
@@ -113,7 +103,9 @@ class Index:
         tree = self._tree_for(plan)
         if tree is not None and not _has_zero_direction(queries):
             return KdTreeSearch(tile, tree)
-        return _brute_force(tile, plan, self._codes_for(plan))
+        if self._filters is None:
+            self._filters = LiftedFilters(self.points) if can_lift(tile) else Filters(self.points, tile.squared)
+        return self._filters.search(tile, plan)
 
     def _tree_for(self, plan: SearchPlan) -> KdTree | None:
         if "tree" not in plan and "tree on trial" not in plan:
@@ -122,14 +114,6 @@ class Index:
             self._tree = KdTree(self.points) if _tree_serves(self._tile, plan) else None
             self._tree_tried = True
         return self._tree
-
-    def _codes_for(self, plan: SearchPlan) -> QuantisedRows | None:
-        if "integer tile" not in plan and "prefilter" not in plan:
-            return None
-        if not self._codes_tried:
-            self._codes = encode(self.points, self._tile.squared)
-            self._codes_tried = True
-        return self._codes
 
 
 def finder_among(
@@ -148,8 +132,7 @@ def finder_among(
 
 
 def _brute_force_among(tile: PointTile, moving: bool = False) -> BruteForceSearch:
-    plan = plan_among(tile, moving)
-    return _brute_force(tile, plan, encode(tile.Y, tile.squared) if plan else None, keep_packed=moving)
+    return Filters(tile.Y, tile.squared).search(tile, plan_among(tile, moving), keep_packed=moving)
 
 
 def finder_in_cells(tile: PointTile) -> tuple[NeighborSearch, Array | None]:
@@ -173,5 +156,8 @@ def pairs_within(tile: Tile, radius: float, by_tree: bool) -> NearPairs:
         return TilePairs(tile, None, radius, *one_cell(tile.n_columns))
     if by_tree:
         return TreePairs(tile, KdTree(tile.Y), radius)
-    search = _brute_force_among(tile)
-    return TilePairs(search.tile, search.prefilter, radius, *_cells_of(tile))
+    codes = encode(tile.Y, tile.squared) if "prefilter" in plan_among(tile, False) else None
+    quantised = None if codes is None else QuantisedTile(tile.formula, codes, codes)
+    if codes is not None and quantised is not None and codes.exact:
+        return TilePairs(quantised, None, radius, *_cells_of(tile))
+    return TilePairs(tile, quantised, radius, *_cells_of(tile))

@@ -33,6 +33,7 @@ from fastml._kernels.distance.tile import PointTile
 
 Prepare = Callable[[Array, str], Array]
 
+INNER_PRODUCT = "inner_product"  # not a distance, and so only for searches
 _RATIOS = ("braycurtis", "canberra", "correlation")
 _GREATEST_SUMMED = 1e300  # beyond it, the sums in a ratio could overflow though the ratio does not
 
@@ -273,6 +274,7 @@ _ALIASES = {
         "cosine": "cos",
         "euclidean": "l2 euclid eu e",
         "hamming": "matching hamm ha h",
+        INNER_PRODUCT: "ip dot",
         "jaccard": "jacc ja j",
         "jensenshannon": "js",
         "mahalanobis": "mahal mah",
@@ -289,9 +291,23 @@ def canonical_name(metric: Any) -> str:
     if not isinstance(metric, str):
         raise TypeError(f"metric must be a name or a function; got {metric!r}.")
     name = _ALIASES.get(metric.lower(), metric.lower())
-    if name not in _METRICS:
-        raise ValueError(f"Unknown metric {metric!r}. The metrics are {', '.join(NAMES)}.")
+    if name not in _METRICS and name != INNER_PRODUCT:
+        raise ValueError(
+            f"Unknown metric {metric!r}. The metrics are {', '.join(NAMES)}, and for neighbours {INNER_PRODUCT}."
+        )
     return name
+
+
+def is_inner_product(metric: Any) -> bool:
+    return isinstance(metric, str) and _ALIASES.get(metric.lower(), metric.lower()) == INNER_PRODUCT
+
+
+def require_distance(metric: Any) -> None:
+    if is_inner_product(metric):
+        raise ValueError(
+            f"metric={metric!r} is not a distance, so only fastml.neighbors takes it. For the products themselves use "
+            "metrics.pairwise.linear_kernel, and for a distance between directions use metric='cosine'."
+        )
 
 
 def sparse_name(metric: Any, arguments: Mapping[str, Any]) -> str:
@@ -300,7 +316,7 @@ def sparse_name(metric: Any, arguments: Mapping[str, Any]) -> str:
     given = {key: value for key, value in arguments.items() if value is not None}
     if name == "minkowski":
         name = {1: "cityblock", 2: "euclidean"}.get(given.pop("p", 2), name)
-    if given or name not in ("cityblock", "cosine", "euclidean", "sqeuclidean"):
+    if given or name not in ("cityblock", "cosine", "euclidean", "sqeuclidean", INNER_PRODUCT):
         raise TypeError(f"sparse input needs the unweighted euclidean, cityblock or cosine metric; got {metric!r}.")
     return name
 
@@ -330,6 +346,7 @@ def _without_arguments(metric: str, d: int, zero_rows: bool) -> Metric | None:
 
 def _read(name: str, arguments: Mapping[str, Any], samples: tuple[Array, ...]) -> tuple[_Request, dict[str, Any]]:
     """The request, and the arguments besides the weights."""
+    require_distance(name)
     given = {key: value for key, value in arguments.items() if value is not None}
     for key in given:
         if key not in _METRICS[name][0]:
@@ -356,6 +373,13 @@ def bind_search(metric: Any, arguments: Mapping[str, Any], points: Matrix) -> Me
         request = _read("braycurtis", arguments, (points,))[0]
         return replace(request, name="braycurtis or 0").metric(Step.BRAY_CURTIS_OF_SIZES)
     return bind(metric, arguments, points, zero_rows=True)
+
+
+def bind_product(arguments: Mapping[str, Any]) -> Metric:
+    """The inner product. A search finds the least keys, so for the greatest products the queries must be negated."""
+    if given := [key for key, value in arguments.items() if value is not None]:
+        raise TypeError(f"The metric {INNER_PRODUCT!r} does not take the argument {given[0]!r}.")
+    return Metric(INNER_PRODUCT, PRODUCT)
 
 
 def bind_pair(metric: Any, arguments: Mapping[str, Any], X: Matrix, Y: Matrix, *, zero_rows: bool = False) -> Metric:

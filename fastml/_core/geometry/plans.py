@@ -1,20 +1,29 @@
 """Plans for a neighbour search: pure functions of the job's shape. Every plan gives the same answer.
 
 A plan lists the strategies that are worth trying, best first. `index.py` takes the first that the values allow, and
-otherwise the float tile, which needs nothing built.
+otherwise the float tile, which needs nothing built. A filter that rules out too little gives way to the next.
 """
 
 from typing import Literal
 
-from fastml._core.geometry.prefilter import SEARCH_LEAST_QUERIES, prefilter_pays_for_search
+from fastml._core.geometry.metric import PRODUCT
+from fastml._core.geometry.prefilter import (
+    CODES_LEAST_POINTS,
+    SEARCH_LEAST_QUERIES,
+    prefilter_pays_for_search,
+    product_filter_pays,
+    sketch_pays,
+)
 from fastml._core.geometry.tiles import INTEGER_TILE_LEAST_FEATURES
 from fastml._kernels.distance.tile import PointTile
 
 Strategy = Literal[
     "tree",
     "tree on trial",  # a tree, if one on a sample prunes well
+    "sketch",  # before the prefilter, if a few axes hold most of the variance
     "integer tile",  # if 8-bit codes hold the values exactly
-    "prefilter",
+    "prefilter",  # bounds from 8-bit codes
+    "product filter",  # bounds from products of 16-bit numbers
     "float tile",
 ]
 SearchPlan = list[Strategy]
@@ -58,23 +67,47 @@ def plan_search(tile: PointTile, k: int, n_asked: int, lean: bool) -> SearchPlan
     if n_asked < INTEGER_TILE_LEAST_QUERIES:  # the first strategy to pay
         return plan
     n, d, dtype = tile.Y.n, tile.Y.d, tile.Y.array.dtype
+    itemsize = 4 if dtype == "float16" else dtype.itemsize  # so few features take little memory in any type
     tree_is_due = n_asked >= TREE_LEAST_QUERIES and n > TREE_POINTS_PER_NEIGHBOUR * k
-    if tile.monotone and tree_is_due and (not lean or tree_is_lean(d, dtype.itemsize)):
+    if tile.monotone and tree_is_due and (not lean or tree_is_lean(d, itemsize)):
         plan += plan_tree(n, d)
-    if tile.geometric and "tree" not in plan:
-        integers = dtype.kind != "f" and d >= INTEGER_TILE_LEAST_FEATURES
-        if prefilter_pays_for_search(n, d, k) and (integers or n_asked >= SEARCH_LEAST_QUERIES):
-            plan += ["integer tile", "prefilter"]
-        elif integers:
-            plan += ["integer tile"]
+    lifts = can_lift(tile)
+    if "tree" in plan or not (tile.geometric or lifts):
+        return plan
+    integers = dtype.kind != "f" and d >= INTEGER_TILE_LEAST_FEATURES and not lifts
+    squared = tile.squared or lifts
+    by_products = squared and product_filter_pays(tile.X.n, n, d, k)
+    codes_are_due = (integers or n_asked >= SEARCH_LEAST_QUERIES) and (n >= CODES_LEAST_POINTS or not by_products)
+    if prefilter_pays_for_search(n, d, k) and codes_are_due:
+        if squared and sketch_pays(n, d, k, n_asked):
+            plan += ["sketch"]
+        plan += ["integer tile", "prefilter"]
+    elif integers:
+        plan += ["integer tile"]
+    if by_products:
+        plan += ["product filter"]
     return plan
+
+
+def can_lift(tile: PointTile) -> bool:
+    """Whether the keys are products of dense rows whose squared lengths stay in range, so that filters can serve."""
+    if tile.formula is not PRODUCT or type(tile) is not PointTile:
+        return False
+    return all(1e-100 < rows.least <= rows.greatest < 1e100 for rows in (tile.X, tile.Y))
 
 
 def plan_among(tile: PointTile, moving: bool) -> SearchPlan:
     """For points among themselves, without a tree. Whole numbers that move do not stay whole."""
-    if not (tile.geometric and prefilter_pays_for_search(tile.Y.n, tile.Y.d, LINKAGE_NEIGHBOURS)):
-        return []
-    return ["prefilter"] if moving else ["integer tile", "prefilter"]
+    n, d = tile.Y.n, tile.Y.d
+    plan: SearchPlan = []
+    if tile.geometric and prefilter_pays_for_search(n, d, LINKAGE_NEIGHBOURS):
+        plan += ["prefilter"] if moving else ["integer tile", "prefilter"]
+    if tile.geometric and tile.squared and not moving:
+        if plan and sketch_pays(n, d, LINKAGE_NEIGHBOURS, n):
+            plan.insert(0, "sketch")
+        if product_filter_pays(n, n, d, LINKAGE_NEIGHBOURS):
+            plan += ["product filter"]
+    return plan
 
 
 def cells_pay(tile: PointTile) -> bool:

@@ -14,6 +14,18 @@ SURVIVOR_COST = 6000
 SURVIVOR_COST_PER_FEATURE = 60
 LONGEST_CHEAP_LIST = 24  # beyond this k, the heap of bounds makes each survivor dearer in proportion
 
+# The filter by products of 16-bit numbers, which converts the points afresh for each band of queries.
+CODES_LEAST_POINTS = 4000  # with fewer, its tighter bounds are worth more than the speed of 8 bits
+PRODUCT_LEAST_FEATURES = 24
+PRODUCT_LEAST_QUERIES = 24
+PRODUCT_SURVIVOR_COST_PER_FEATURE = 16
+
+# Sketches. With their codes they must fit in 1.5 bytes a feature, which sets the least width for each length.
+SKETCH_LENGTHS = {128: 512, 64: 256}
+SKETCH_LEAST_QUERIES = 500  # to repay sketching the points
+SKETCH_LEAST_WORK = 2e10  # queries x points x features, to repay finding the axes
+SKETCH_POINTS_PER_NEIGHBOUR = 500  # with fewer, too great a share of the points is near
+
 # k-means and its seeding, which pass over the same rows many times.
 KMEANS_LEAST_FEATURES = 24
 KMEANS_PASS_OVERHEAD = 16  # reading a row, counted in centres
@@ -26,6 +38,23 @@ def prefilter_pays_for_search(n_points: int, d: int, k: int) -> bool:
     survivors_cost = (k + EXTRA_SURVIVORS) * (SURVIVOR_COST + SURVIVOR_COST_PER_FEATURE * d)
     survivors_cost *= max(1, k // LONGEST_CHEAP_LIST)
     return d >= SEARCH_LEAST_FEATURES and n_points * d > survivors_cost
+
+
+def product_filter_pays(n_queries: int, n_points: int, d: int, k: int) -> bool:
+    """Whether it saves more than it takes to measure the k nearest, which are all that survive."""
+    survivors_cost = k * (SURVIVOR_COST * max(1, k // LONGEST_CHEAP_LIST) + PRODUCT_SURVIVOR_COST_PER_FEATURE * d)
+    return d >= PRODUCT_LEAST_FEATURES and n_queries >= PRODUCT_LEAST_QUERIES and n_points * d * 0.75 > survivors_cost
+
+
+def sketch_length(d: int) -> int:
+    """For rows of d features, or 0 if they are too short to gain."""
+    return max((length for length, least in SKETCH_LENGTHS.items() if d >= least), default=0)
+
+
+def sketch_pays(n_points: int, d: int, k: int, n_queries: int) -> bool:
+    """Whether a search through the prefilter is long enough to try sketches first."""
+    long_enough = n_queries >= SKETCH_LEAST_QUERIES and n_queries * n_points * d >= SKETCH_LEAST_WORK
+    return long_enough and sketch_length(d) > 0 and n_points >= SKETCH_POINTS_PER_NEIGHBOUR * k
 
 
 def prefilter_pays_for_kmeans(n_rows: int, d: int, n_centres: int, n_passes: int) -> bool:

@@ -1,17 +1,20 @@
 """Exact searches among points, by a named metric, a user's function or precomputed distances."""
 
 import mmap
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from fastml._core.data.sparse import Csr, Matrix
+from fastml._core.data.frames import is_frame
+from fastml._core.data.sparse import Csr, Matrix, as_any_matrix
 from fastml._core.data.validation import Array, require_finite
 from fastml._core.geometry.index import Index
 from fastml._core.geometry.matrices import allocate, as_nonnegative, call_matrix, fill_matrix, unless_known
-from fastml._core.geometry.metric import bind, bind_search, sparse_name
+from fastml._core.geometry.metric import bind, bind_product, bind_search, is_inner_product, sparse_name
 from fastml._core.runtime.limits import memory_size, require_memory, require_time
+from fastml._kernels.arrays.reorder import duplicate
 from fastml._kernels.arrays.rows import Rows
 from fastml._kernels.distance.precomputed_tile import PrecomputedTile
 from fastml._kernels.neighbors.brute_force import BruteForceSearch
@@ -60,27 +63,46 @@ def _is_read_only_file(points: Matrix) -> bool:
     return isinstance(owner, mmap.mmap) and memoryview(owner).readonly
 
 
-def snapshot(points: Matrix) -> Matrix:
-    """A copy that nobody can change, so that an index of it stays true. A read-only file is not copied."""
+def as_points(X: Any, metric: Any) -> Matrix:
+    """What to search among or for. Float16 stays float16, unless it holds precomputed distances."""
+    return as_any_matrix(X, "X", half=metric != "precomputed")
+
+
+def _negated(X: Matrix) -> Matrix:
+    return X / -1.0 if isinstance(X, Csr) else np.negative(X, dtype=X.dtype if X.dtype.kind == "f" else np.float64)
+
+
+def snapshot(points: Matrix, given: Any) -> Matrix:
+    """A copy that nobody can change, so that an index of it stays true.
+
+    A read-only file is not copied, and nor are points that were just converted from what the user has `given`.
+    """
     if isinstance(points, Csr):
         return Csr(points.data.copy(), points.indices.copy(), points.indptr.copy(), points.shape)
-    frozen = points.view() if _is_read_only_file(points) else points.copy()
+    converted = points is not given and points.flags.owndata and (is_frame(given) or type(given) in (list, np.ndarray))
+    frozen = points.view() if converted or _is_read_only_file(points) else duplicate(points)
     frozen.flags.writeable = False
     return frozen
 
 
 class Search:
-    """The points to search among, from `snapshot`. With precomputed distances, a query is a row of them."""
+    """The points to search among, from `snapshot`. With precomputed distances, a query is a row of them.
+
+    By inner product, the distance is -x.y, so that the greatest product is the nearest.
+    """
 
     def __init__(self, points: Matrix, metric: Any, arguments: Mapping[str, Any], name: str = "X") -> None:
         self.points = points
         self._may_change = _is_read_only_file(points)  # through another handle, so no index of it outlives a call
         self._arguments = dict(arguments)
         self._metric = unless_known(metric) if callable(metric) else metric
+        self.by_product = is_inner_product(metric)
         self._named = not callable(self._metric) and self._metric != "precomputed"
         if self._named or isinstance(points, Csr):
             if callable(metric):  # SciPy's function keeps SciPy's formula
                 self._bound = bind(self._metric, arguments, points, zero_rows=True)
+            elif self.by_product:
+                self._bound = bind_product(arguments)
             else:
                 self._bound = bind_search(metric, arguments, points)
             self._index = self._new_index(name)
@@ -92,7 +114,13 @@ class Search:
         return Index(self._bound.formula, self._bound.rankable_rows(self.points, name), lean=True)
 
     def _rows(self, queries: Matrix, name: str) -> Rows:
-        return self._index.points if queries is self.points else self._bound.rankable_rows(queries, name, self.points)
+        points = self._index.points
+        if not self.by_product:
+            return points if queries is self.points else self._bound.rankable_rows(queries, name, self.points)
+        rows = self._bound.finite_rows(_negated(queries), name)
+        if rows.greatest * points.greatest * rows.d > sys.float_info.max:
+            raise ValueError(f"The inner products of {name} with the points could overflow. Scale either down.")
+        return rows
 
     def _begin_call(self, queries: Matrix, name: str) -> None:
         if isinstance(queries, Csr):
@@ -170,7 +198,8 @@ class Search:
         rows = random.choice(n, min(n, _SAMPLE_ROWS), replace=False)
         columns = random.choice(n_points, min(n_points, _SAMPLE_COLUMNS), replace=False)
         if self._named:
-            X, Y = self._bound.rows(queries[rows], "X"), self._bound.rows(self.points[columns], "X")
+            asked = _negated(queries[rows]) if self.by_product else queries[rows]
+            X, Y = self._bound.rows(asked, "X"), self._bound.rows(self.points[columns], "X")
             distances = fill_matrix(self._bound, X, Y, np.empty((X.n, Y.n)))
         else:
             distances = queries[np.ix_(rows, columns)]

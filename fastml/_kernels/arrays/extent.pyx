@@ -3,8 +3,9 @@
 cimport numpy as cnp
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, NAN, isnan
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
 
+from fastml._kernels.arrays.halves cimport FloatBits, half_to_float
 from fastml._kernels.base.pool cimport Job, Task
 from fastml._kernels.base.scalar cimport ceil_div
 from fastml._kernels.base.simd cimport (
@@ -34,11 +35,6 @@ cdef struct MagnitudeRange:
     double greatest
 
 
-cdef union FloatBits:
-    uint32_t bits
-    float value
-
-
 cdef MagnitudeRange scan_floats(const uint32_t* words, Py_ssize_t n) noexcept nogil:
     # Without its sign, a float orders as its bits do, with NaN above infinity. Zero less one wraps to the top.
     cdef uint32_t magnitude, low = <uint32_t>-1, high = 0
@@ -51,6 +47,16 @@ cdef MagnitudeRange scan_floats(const uint32_t* words, Py_ssize_t n) noexcept no
     least.bits = low + 1
     greatest.bits = high
     return MagnitudeRange(least.value, greatest.value)
+
+
+cdef MagnitudeRange scan_halves(const uint16_t* words, Py_ssize_t n) noexcept nogil:
+    cdef uint16_t magnitude, low = <uint16_t>-1, high = 0
+    cdef Py_ssize_t i
+    for i in range(n):
+        magnitude = words[i] & 0x7FFF
+        low = min(low, <uint16_t>(magnitude - 1))
+        high = max(high, magnitude)
+    return MagnitudeRange(half_to_float(low + 1), half_to_float(high))
 
 
 cdef MagnitudeRange scan_doubles(const double* values, Py_ssize_t n) noexcept nogil:
@@ -95,14 +101,16 @@ cdef class ExtentScan(Job):
     cdef const char* data
     cdef Py_ssize_t size
     cdef char kind
-    cdef bint float32
+    cdef Py_ssize_t item_size
     cdef MagnitudeRange* ranges  # by chunk
 
     cdef void scan_chunk(self, Py_ssize_t chunk, int worker) noexcept nogil:
         cdef Py_ssize_t start = chunk * CHUNK, n = min(<Py_ssize_t>CHUNK, self.size - start)
         if self.kind != b"f":
             self.ranges[chunk] = bound_integers(<const int64_t*>self.data + start, n, self.kind == b"i")
-        elif self.float32:
+        elif self.item_size == sizeof(uint16_t):
+            self.ranges[chunk] = scan_halves(<const uint16_t*>self.data + start, n)
+        elif self.item_size == sizeof(float):
             self.ranges[chunk] = scan_floats(<const uint32_t*>self.data + start, n)
         else:
             self.ranges[chunk] = scan_doubles(<const double*>self.data + start, n)
@@ -119,7 +127,7 @@ cpdef (double, double) extent(cnp.ndarray values):
     job.data = <const char*>cnp.PyArray_DATA(values)
     job.size = cnp.PyArray_SIZE(values)
     job.kind = values.descr.kind
-    job.float32 = cnp.PyArray_ITEMSIZE(values) == sizeof(float)
+    job.item_size = cnp.PyArray_ITEMSIZE(values)
     cdef Py_ssize_t chunk, n_chunks = ceil_div(job.size, CHUNK)
     if n_chunks <= 1:  # every small call comes here, so it allocates nothing and keeps the GIL
         job.ranges = &only_range

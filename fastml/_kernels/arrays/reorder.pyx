@@ -1,9 +1,10 @@
-"""A column-major matrix, as data frames give, copied into row-major order a cached block at a time."""
+"""Copying a matrix into row-major order on all threads. Data frames give one in column-major order."""
 
 import numpy as np
 
 cimport numpy as cnp
 from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcpy
 
 from fastml._kernels.base.narrow cimport transpose
 from fastml._kernels.base.pool cimport Job, Task
@@ -14,6 +15,7 @@ cnp.import_array()
 
 cdef enum:
     BAND = 128  # rows
+    STRETCH = 1 << 20  # bytes
 
 
 cdef inline inlined copy_band(int item_size, Reorder job, Py_ssize_t top, Py_ssize_t bottom) noexcept nogil:
@@ -71,4 +73,27 @@ def row_major(cnp.ndarray matrix not None):
     job.plan(0.7 * job.n * job.d)
     with nogil:
         job.run(<Task>Reorder.copy, ceil_div(job.n, BAND))
+    return out
+
+
+cdef class Duplicate(Job):
+    cdef const char* source
+    cdef char* out
+    cdef Py_ssize_t size
+
+    cdef void copy(self, Py_ssize_t stretch, int worker) noexcept nogil:
+        cdef Py_ssize_t start = stretch * STRETCH
+        memcpy(self.out + start, self.source + start, min(<Py_ssize_t>STRETCH, self.size - start))
+
+
+def duplicate(cnp.ndarray array not None):
+    """A copy of a C-ordered array of numbers. Most of its cost is the first touch of each page, which threads share."""
+    if not cnp.PyArray_IS_C_CONTIGUOUS(array) or not cnp.PyArray_ISNUMBER(array):
+        raise ValueError("duplicate takes a C-ordered array of numbers.")
+    cdef cnp.ndarray out = np.empty_like(array)
+    cdef Duplicate job = Duplicate()
+    job.source, job.out, job.size = array.data, out.data, cnp.PyArray_NBYTES(array)
+    job.plan(0.1 * job.size)
+    with nogil:
+        job.run(<Task>Duplicate.copy, ceil_div(job.size, STRETCH))
     return out

@@ -5,6 +5,7 @@ from libc.math cimport NAN, fabs, frexp, ldexp, sqrt
 from libc.stdint cimport INT64_MIN, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from fastml._kernels.arrays.extent cimport extent
+from fastml._kernels.arrays.halves cimport half_to_float
 from fastml._kernels.base.narrow cimport store_floats
 from fastml._kernels.base.reductions cimport dot, sum_of
 from fastml._kernels.base.scalar cimport ceil_div
@@ -49,6 +50,9 @@ cdef inline void widen(Rows rows, const char* row, Py_ssize_t d, Word word, char
     if rows.kind == b"f":
         if rows.itemsize == 4:
             convert(<const float*>row, d, word, out)
+        elif rows.itemsize == 2:
+            for k in range(d):
+                (<double*>out)[k] = half_to_float((<const uint16_t*>row)[k])
         else:
             convert(<const double*>row, d, word, out)
     elif rows.kind == b"i":

@@ -24,10 +24,15 @@ cdef inline void prefetch_rows(Rows rows, const Py_ssize_t* index, Py_ssize_t st
 cdef inline inlined sum_pairs(
     Step step, bint x_floats, bint y_floats, const char** x, const char** y, Py_ssize_t d, int n_vectors, vec* keys
 ) noexcept nogil:
-    """Subtract along the rows, then transpose, so that each lane adds its own differences in feature order."""
-    cdef vec gaps[MOST_LANES]
+    """Transpose squares of the rows, so that each lane adds its own terms in feature order.
+
+    Differences are taken first, which leaves one square to transpose. A product is rounded only as it is added.
+    """
+    cdef vec left[MOST_LANES]
+    cdef vec right[MOST_LANES]
     cdef vec totals[2]  # two sums hide each other's latency
-    cdef double last_gaps[MOST_LANES]
+    cdef double last_left[MOST_LANES]
+    cdef double last_right[MOST_LANES]
     cdef Py_ssize_t k = 0
     cdef int j, v
     totals[0] = totals[1] = splat(0)
@@ -35,17 +40,23 @@ cdef inline inlined sum_pairs(
         for v in range(2):
             if v < n_vectors:
                 for j in range(LANES):
-                    gaps[j] = load_either(x_floats, x[v * LANES + j], k) - load_either(y_floats, y[v * LANES + j], k)
-                transpose(gaps, sizeof(double))
+                    left[j] = load_either(x_floats, x[v * LANES + j], k)
+                    right[j] = load_either(y_floats, y[v * LANES + j], k)
+                    if step != Step.PRODUCT:
+                        left[j], right[j] = left[j] - right[j], splat(0)
+                transpose(left, sizeof(double))
+                if step == Step.PRODUCT:
+                    transpose(right, sizeof(double))
                 for j in range(LANES):
-                    accumulate(step, gaps[j], splat(0), totals + v)
+                    accumulate(step, left[j], right[j], totals + v)
         k += LANES
     for k in range(k, d):
         for v in range(2):
             if v < n_vectors:
                 for j in range(LANES):
-                    last_gaps[j] = value_of(x_floats, x[v * LANES + j], k) - value_of(y_floats, y[v * LANES + j], k)
-                accumulate(step, load(last_gaps), splat(0), totals + v)
+                    last_left[j] = value_of(x_floats, x[v * LANES + j], k)
+                    last_right[j] = value_of(y_floats, y[v * LANES + j], k)
+                accumulate(step, load(last_left), load(last_right), totals + v)
     keys[0], keys[1] = totals[0], totals[1]
 
 

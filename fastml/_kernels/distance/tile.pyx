@@ -279,7 +279,7 @@ cdef class PointTile(Tile):
     ) noexcept nogil:
         """The keys of listed pairs, the same as `fill` gives. Rows and columns must then be taken again.
 
-        Unless the tile is `geometric`, the workspace needs room for one row and one column.
+        Unless the tile is `geometric` or sums products, the workspace needs room for one row and one column.
         """
         cdef const char* x[MOST_SIDE]
         cdef const char* y[MOST_SIDE]
@@ -287,7 +287,8 @@ cdef class PointTile(Tile):
         cdef Word x_word = Word.DOUBLES if self.X.room(Word.FLOATS) else Word.FLOATS  # float32 is read in place
         cdef Word y_word = Word.DOUBLES if self.Y.room(Word.FLOATS) else Word.FLOATS
         cdef Py_ssize_t done = 0, some, j
-        if not self.geometric:
+        cdef bint products = self.spec.step == Step.PRODUCT
+        if not self.geometric and not products:
             workspace.unwanted = 0
             for j in range(count):
                 self.take_rows(workspace, rows, j, 1)
@@ -303,7 +304,9 @@ cdef class PointTile(Tile):
             self.Y.fetch(columns, done, some, y_word, workspace.column_buffer, y)
             for j in range(some, 2 * LANES):  # empty lanes repeat the first pair
                 x[j], y[j] = x[0], y[0]
-            if self.squared:
+            if products:
+                measure_listed_pairs(Step.PRODUCT, x_word, y_word, x, y, self.n_words, some, found)
+            elif self.squared:
                 measure_listed_pairs(Step.SQUARE, x_word, y_word, x, y, self.n_words, some, found)
             else:
                 measure_listed_pairs(Step.ABSOLUTE, x_word, y_word, x, y, self.n_words, some, found)

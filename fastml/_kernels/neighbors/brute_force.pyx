@@ -1,21 +1,32 @@
 """Nearest neighbours by the tile: each block of keys is scanned while it is in cache, and never stored.
 
-With a prefilter (the tile of 8-bit codes) the scan reads bounds instead. It draws up a shortlist for each row, and only
-the columns that stay on it are measured exactly. With cells, a band of rows passes over those that are out of reach.
+With a filter (see filters.pyx) the scan reads bounds instead. It draws up a shortlist for each row, and only the
+columns that stay on it are measured exactly. A filter that lets too much through gives way to the next, and the last to
+the tile itself. With cells, a band of rows passes over those that are out of reach.
 """
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int64_t, uint64_t
 
 from fastml._kernels.arrays.rows cimport pick
 from fastml._kernels.base.narrow cimport STRIPE
 from fastml._kernels.base.pool cimport Task, atomic_get, atomic_set
-from fastml._kernels.base.scalar cimport ceil_div, highest_bit, inlined, lowest_bit, round_up
-from fastml._kernels.base.simd cimport LANES, at_most, bits, lane_min, load, mask, mul_add, splat, vec, vmin
+from fastml._kernels.base.scalar cimport (
+    CACHE_LINE,
+    ceil_div,
+    count_bits,
+    highest_bit,
+    inlined,
+    lowest_bit,
+    prefetch,
+    round_up,
+)
+from fastml._kernels.base.simd cimport LANES, at_most, bits, lane_min, load, mask, mul_add, splat, store, vec, vmin
 from fastml._kernels.distance.metric_kernel cimport Finish, distance_of, widest_key
 from fastml._kernels.distance.prefilter_cost cimport SEARCH_SURVIVOR_COST
 from fastml._kernels.distance.quantised_tile cimport EncodingBuffers, QuantisedTile
 from fastml._kernels.distance.tile cimport PointTile, Selection, Tile, Walk, Workspace, begin_walk, ends_run, next_block
+from fastml._kernels.neighbors.filters cimport Bounds, Filter, FilteredRow
 from fastml._kernels.neighbors.pair_rule cimport (
     MIXED,
     Cutoff,
@@ -37,7 +48,6 @@ from fastml._kernels.neighbors.shortlist cimport (
     Shortlist,
     add_candidate,
     clear_shortlist,
-    cutoff_in_codes,
     prune_shortlist,
     shortlist_limit,
 )
@@ -45,8 +55,17 @@ from fastml._kernels.neighbors.top_k cimport Nearest, begin, insert, offer
 
 cdef enum:
     BATCH = 4 * LANES  # keys tested at once, a bit for each
-    TRIAL_COLUMNS = 192  # the prefilter's first run, in whole panels: enough to show that it stops nothing
-    FREE_SHORTLISTS = 3  # so many may be measured for each row before any survivor counts against the prefilter
+    MOST_BATCH = 32
+    MOST_FILTERS = 3
+    TRIAL_COLUMNS = 192  # a filter's first run, in whole panels: enough to show that it stops nothing
+    # Most survivors come early, while the limits are loose. So many for each row do not count against a filter:
+    FREE_SHORTLISTS = 3
+    COLUMNS_PER_FREE_SURVIVOR = 128
+    # Among few columns those free survivors could cost more than the whole search, so a few rows go ahead as scouts.
+    SCOUTS = 2 * STRIPE
+    MOST_SCOUTED_COLUMNS = 16384
+    QUEUE = 8  # pairs that wait for a filter's checker, while their columns are fetched from memory
+    SPARE_PAIRS = 256  # room for further shortlists, so that pairs are measured in full vectors
     SHORTLIST_ENTRIES = 50_000  # for all the rows that a worker holds; so a greater k means fewer rows
     LEAST_STRETCH = 768  # columns: consecutive cells are scanned together until they have so many
     PART_ALIGNMENT = 64  # columns: whole panels of any tile
@@ -86,6 +105,8 @@ cdef struct ScanQuery:  # one row of the band in hand
     Py_ssize_t next_barred
     Nearest best
     Shortlist shortlist
+    FilteredRow filtered
+    Py_ssize_t n_survivors  # of the filter in use
 
 
 cdef struct Home:  # the rows of a band that lie in one cell
@@ -100,26 +121,45 @@ cdef struct Route:  # a band's way over the columns of its chunk
     Py_ssize_t first_cell, n_passed  # cells are taken in a circle, from that of the first row
 
 
+cdef struct Hit:
+    ScanQuery* query  # null for none
+    Py_ssize_t column
+    double key
+
+
 cdef struct Scanner:  # one worker's state
     void* search  # the BruteForceSearch
     Workspace* workspace
-    Workspace* prefilter_workspace
+    Workspace* filter_workspaces[MOST_FILTERS]
     ScanQuery* queries  # (most_rows,)
     Home* homes  # (most_rows,), if there are cells
     Route route
     Walk walk
-    bint prefiltering  # whether the walk is over the prefilter
-    # For measuring a shortlist.
-    Py_ssize_t* pair_rows  # (capacity,)
-    double* pair_keys  # (capacity,)
-    Py_ssize_t n_measured
+    void* filter  # the Filter that the walk is over, or null
+    Hit queue[QUEUE]
+    size_t n_queued
+    # The pairs that have left the shortlists to be measured. Each array is (capacity + SPARE_PAIRS,).
+    Py_ssize_t n_pairs
+    ScanQuery** pair_queries
+    Py_ssize_t* pair_rows
+    Py_ssize_t* pair_columns
+    double* pair_keys
 
 
 cdef class BruteForceSearch(NeighborSearch):
-    """`keep_packed` suits many searches for a few rows each, and is needed if points are to move."""
+    """`filters` are in order of rising cost.
 
-    cdef readonly QuantisedTile prefilter
-    cdef int64_t prefilter_abandoned  # it lets too much through
+    `keep_packed` suits many searches for a few rows each, and is needed if points are to move. It allows only one
+    filter, a CodeFilter.
+    """
+
+    cdef readonly tuple filters
+    cdef int n_filters
+    cdef void* filter_at[MOST_FILTERS]  # the same, for use without the GIL
+    cdef double survivor_costs[MOST_FILTERS]  # in what the filter saves on one pair
+    cdef int64_t abandoned[MOST_FILTERS]  # it lets too much through
+    cdef int64_t scouted
+    cdef QuantisedTile packed_codes  # the filter's tile, if it is kept packed
     cdef Scanner** scanners
     cdef int most_threads
     cdef Py_ssize_t most_rows  # in a band
@@ -135,11 +175,30 @@ cdef class BruteForceSearch(NeighborSearch):
     cdef Py_ssize_t* cell_of  # (n,)
     cdef double* cell_groups  # (n_cells,)
 
-    def __init__(self, Tile tile not None, QuantisedTile prefilter=None, bint keep_packed=False):
+    def __init__(self, Tile tile not None, filters=(), bint keep_packed=False):
+        cdef Filter filter
+        cdef Tile checker, successor
+        cdef double saving
+        cdef int i
         self.tile = tile
-        self.prefilter = prefilter
-        if keep_packed:
-            (<PointTile?>(tile if prefilter is None else prefilter)).keep_packed()
+        self.filters = tuple(filters)
+        self.n_filters = len(self.filters)
+        if self.n_filters > (1 if keep_packed else MOST_FILTERS):
+            raise ValueError("There are too many filters.")
+        for i in range(self.n_filters):
+            filter = self.filters[i]
+            checker = tile if filter.checker is None else filter.checker
+            successor = self.filters[i + 1].tile if i + 1 < self.n_filters else tile
+            self.filter_at[i] = <void*>filter
+            saving = successor.cost
+            if successor is not tile:  # with little between two filters, few survivors are too many
+                saving = max(saving - filter.tile.cost, saving / 8)
+            self.survivor_costs[i] = SEARCH_SURVIVOR_COST * checker.cost / saving
+        if keep_packed and self.n_filters:
+            self.packed_codes = self.filters[0].tile
+            self.packed_codes.keep_packed()
+        elif keep_packed:
+            (<PointTile?>tile).keep_packed()
 
     def use_cells(self, starts, gaps):
         """Say that cell c is the points from starts[c] up to starts[c + 1], for rows and columns alike.
@@ -159,11 +218,23 @@ cdef class BruteForceSearch(NeighborSearch):
     @property
     def cost(self):
         """Nanoseconds a pair, roughly."""
-        return (self.tile if self.prefilter is None else self.prefilter).cost
+        return self.pair_cost()
+
+    @property
+    def n_abandoned(self):
+        """How many filters have been given up."""
+        return sum([self.abandoned[i] for i in range(self.n_filters)])
+
+    cdef double pair_cost(self) noexcept nogil:
+        cdef int i
+        for i in range(self.n_filters):
+            if not atomic_get(&self.abandoned[i]):
+                return (<Filter>self.filter_at[i]).tile.cost
+        return self.tile.cost
 
     cdef int allocate_workers(self) except -1:
         cdef Tile tile = self.tile
-        cdef Py_ssize_t worker, n_part_rows
+        cdef Py_ssize_t i, worker, n_part_rows
         cdef Scanner* scanner
         if self.n_cells and (self.rule.barred_starts or has_slope(self.rule.kind)):
             raise ValueError("Cells do not suit this rule.")
@@ -171,21 +242,23 @@ cdef class BruteForceSearch(NeighborSearch):
         self.most_rows = min(tile.n_rows, tile.height, STRIPE + SHORTLIST_ENTRIES // self.capacity)
         self.plan((tile.n_rows + 10.0) * tile.n_columns * tile.cost)  # packing the columns costs about 10 rows
         cdef Workspace** workspaces = self.open_tile(tile)
-        cdef Workspace** prefilter_workspaces = NULL
-        if self.prefilter is not None:
-            prefilter_workspaces = self.open_tile(self.prefilter)
-            self.encoding_buffers = self.prefilter.y_codes.new_encoding_buffers(self)
+        cdef Workspace** filter_workspaces[MOST_FILTERS]
+        for i in range(self.n_filters):
+            filter_workspaces[i] = self.open_tile(self.filters[i].tile)
+        if self.packed_codes is not None:
+            self.encoding_buffers = self.packed_codes.y_codes.new_encoding_buffers(self)
         self.most_threads = self.n_threads
         self.scanners = <Scanner**>self.allocate(self.n_threads, sizeof(Scanner*))
         for worker in range(self.n_threads):
-            scanner = <Scanner*>self.allocate(1, sizeof(Scanner))
+            scanner = <Scanner*>self.allocate_zeros(1, sizeof(Scanner))
             scanner.search = <void*>self
             scanner.workspace = workspaces[worker]
             scanner.queries = <ScanQuery*>self.allocate(self.most_rows, sizeof(ScanQuery))
             if self.n_cells:
                 scanner.homes = <Home*>self.allocate(self.most_rows, sizeof(Home))
-            if self.prefilter is not None:
-                scanner.prefilter_workspace = prefilter_workspaces[worker]
+            for i in range(self.n_filters):
+                scanner.filter_workspaces[i] = filter_workspaces[i][worker]
+            if self.n_filters:
                 self.allocate_shortlists(scanner)
             self.scanners[worker] = scanner
         if self.n_threads > 1:
@@ -210,16 +283,14 @@ cdef class BruteForceSearch(NeighborSearch):
             shortlist.upper_bounds.indices = upper_columns + i * k
             shortlist.lower_bounds = lower_bounds + i * capacity
             shortlist.columns = columns + i * capacity
-        scanner.pair_rows = self.new_indices(capacity)
-        scanner.pair_keys = self.new_padded_doubles(capacity)
+        scanner.pair_queries = <ScanQuery**>self.allocate(capacity + SPARE_PAIRS, sizeof(ScanQuery*))
+        scanner.pair_rows = self.new_indices(capacity + SPARE_PAIRS)
+        scanner.pair_columns = self.new_indices(capacity + SPARE_PAIRS)
+        scanner.pair_keys = self.new_padded_doubles(capacity + SPARE_PAIRS)
         return 0
 
-    cdef bint uses_prefilter(self) noexcept nogil:
-        return self.prefilter is not None and not atomic_get(&self.prefilter_abandoned)
-
     cdef int search_rows(self) except -1 nogil:
-        cdef double pair_cost = self.prefilter.cost if self.uses_prefilter() else self.tile.cost
-        cdef double nanoseconds = (self.n_rows + 2.0) * self.tile.n_columns * pair_cost
+        cdef double nanoseconds = (self.n_rows + 2.0) * self.tile.n_columns * self.pair_cost()
         self.n_threads = <int>max(1.0, min(<double>self.most_threads, nanoseconds / <double>NANOSECONDS_PER_THREAD))
         self.chunking = plan_chunks(self.n_rows, self.tile.n_columns, self.k, self.most_rows, self.n_threads)
         if self.n_cells:
@@ -232,11 +303,25 @@ cdef class BruteForceSearch(NeighborSearch):
         return 0
 
     cdef void search_chunk(self, Py_ssize_t chunk, int worker) noexcept nogil:
+        cdef Chunking chunking = self.chunking
+        cdef Py_ssize_t part = chunk % chunking.n_parts, top = chunk // chunking.n_parts * chunking.height
+        cdef Py_ssize_t n_rows = min(chunking.height, self.n_rows - top), n_scouts = 0
+        if n_rows > 4 * SCOUTS and self.needs_scouts():
+            n_scouts = SCOUTS
+            self.search_band(worker, top, n_scouts, part, True)
+            atomic_set(&self.scouted, 1)
+        self.search_band(worker, top + n_scouts, n_rows - n_scouts, part, False)
+
+    cdef bint needs_scouts(self) noexcept nogil:
+        cdef bint few_columns = self.tile.n_columns <= MOST_SCOUTED_COLUMNS and self.chunking.n_parts == 1
+        return self.n_filters > 1 and few_columns and not self.n_cells and not atomic_get(&self.scouted)
+
+    cdef void search_band(
+        self, int worker, Py_ssize_t top, Py_ssize_t n_rows, Py_ssize_t part, bint scouting
+    ) noexcept nogil:
         cdef ScanQuery* queries = self.scanners[worker].queries
         cdef Chunking chunking = self.chunking
-        cdef Py_ssize_t i, part = chunk % chunking.n_parts
-        cdef Py_ssize_t top = chunk // chunking.n_parts * chunking.height
-        cdef Py_ssize_t n_rows = min(chunking.height, self.n_rows - top)
+        cdef Py_ssize_t i
         cdef Py_ssize_t left = part * chunking.part_width
         cdef Py_ssize_t right = min(left + chunking.part_width, self.tile.n_columns)
         for i in range(n_rows):
@@ -244,8 +329,9 @@ cdef class BruteForceSearch(NeighborSearch):
         self.scanners[worker].route = Route(left, right, n_rows, 0, 0)
         if self.n_cells:
             self.scanners[worker].route = Route(0, 0, n_rows, self.cell_of[queries[0].row], 0)
-        if self.uses_prefilter():
-            self.scan_codes(worker, top, n_rows)
+        for i in range(self.n_filters):
+            if not atomic_get(&self.abandoned[i]) and self.scan_filtered(i, worker, top, n_rows, scouting):
+                break
         self.scan_keys(worker, top, n_rows)
         if chunking.n_parts == 1:
             for i in range(n_rows):
@@ -280,7 +366,7 @@ cdef class BruteForceSearch(NeighborSearch):
         """Offer a band of rows the columns that are left on its route."""
         cdef Scanner* scanner = self.scanners[worker]
         cdef Selection columns
-        scanner.prefiltering = False
+        scanner.filter = NULL
         if not next_columns(self, scanner, worker, &columns):
             return
         self.tile.take_rows(scanner.workspace, self.rows, top, n_rows)
@@ -291,34 +377,51 @@ cdef class BruteForceSearch(NeighborSearch):
             if not next_columns(self, scanner, worker, &columns):
                 return
 
-    cdef void scan_codes(self, int worker, Py_ssize_t top, Py_ssize_t n_rows) noexcept nogil:
-        """`scan_keys` through the prefilter. If too much survives, it leaves the rest of the route."""
+    cdef bint scan_filtered(
+        self, Py_ssize_t which, int worker, Py_ssize_t top, Py_ssize_t n_rows, bint scouting
+    ) noexcept nogil:
+        """`scan_keys` through a filter. If too much survives, it leaves the rest of the route and returns False."""
         cdef Scanner* scanner = self.scanners[worker]
+        cdef ScanQuery* queries = scanner.queries
+        cdef Workspace* workspace = scanner.filter_workspaces[which]
+        cdef void* tile = <void*>(<Filter>self.filter_at[which]).tile
         cdef Walk* walk = &scanner.walk
         cdef Selection columns
-        cdef Py_ssize_t i, n_scanned = 0, width = min(self.prefilter.width, <Py_ssize_t>TRIAL_COLUMNS)
+        cdef Py_ssize_t i, n_survivors, n_costly = 0, n_scanned = 0
+        cdef Py_ssize_t width = min((<Tile>tile).width, <Py_ssize_t>TRIAL_COLUMNS)
+        cdef Py_ssize_t n_free = FREE_SHORTLISTS * self.capacity + self.tile.n_columns // COLUMNS_PER_FREE_SURVIVOR
+        cdef double survivor_cost = self.survivor_costs[which]
         cdef bint pays = True
+        scanner.filter = self.filter_at[which]
+        (<Tile>tile).take_rows(workspace, self.rows, top, n_rows)
         for i in range(n_rows):
-            clear_shortlist(&scanner.queries[i].shortlist, self.k)
-        self.prefilter.take_rows(scanner.prefilter_workspace, self.rows, top, n_rows)
-        scanner.prefiltering = True
-        scanner.n_measured = 0
+            clear_shortlist(&queries[i].shortlist, self.k)
+            queries[i].filtered = FilteredRow(queries[i].row, workspace, workspace.row_words[i])
+            queries[i].n_survivors = 0
         while pays and next_columns(self, scanner, worker, &columns):
-            walk[0] = begin_walk(self.prefilter, scanner.prefilter_workspace, self, worker, columns, width, STRIPE)
+            walk[0] = begin_walk(<Tile>tile, workspace, self, worker, columns, width, STRIPE)
             while pays and next_block(walk):
                 scan_block(self, scanner)
                 if ends_run(walk):
-                    walk.width = width = self.prefilter.width
+                    walk.width = width = (<Tile>tile).width
                     n_scanned += walk.right - walk.left
-                    pays = scanner.n_measured <= n_rows * (
-                        FREE_SHORTLISTS * self.capacity + n_scanned // SEARCH_SURVIVOR_COST
-                    )
+                    n_survivors = 0
+                    for i in range(n_rows):
+                        n_survivors += queries[i].n_survivors
+                    pays = n_survivors <= n_rows * (n_free + n_scanned / survivor_cost)
+        empty_queue(self, scanner)
         if not pays:
             scanner.route.left = walk.right
-            if n_rows >= STRIPE:  # a few odd rows say little about the rest
-                atomic_set(&self.prefilter_abandoned, 1)
         for i in range(n_rows):
-            measure_shortlist(self, scanner, &scanner.queries[i], 0)
+            prune_shortlist(&queries[i].shortlist, &queries[i].best)
+            take_pairs(scanner, &queries[i])
+            if scanner.n_pairs >= SPARE_PAIRS or i == n_rows - 1:
+                measure_pairs(self, scanner)
+            n_costly += (queries[i].n_survivors - self.k) * survivor_cost > n_scanned
+        # A few odd rows say little about the rest.
+        if 2 * n_costly > n_rows if scouting else not pays and n_rows >= STRIPE:
+            atomic_set(&self.abandoned[which], 1)
+        return pays
 
     cdef void update_tags(self) noexcept nogil:
         cdef Py_ssize_t cell, start
@@ -330,11 +433,11 @@ cdef class BruteForceSearch(NeighborSearch):
     cdef void update_point(self, Py_ssize_t column) noexcept nogil:
         if has_weights(self.rule.kind) and self.rule.weights[column] != self.rule.weights[column]:
             return  # a weight of NaN has removed it
-        if self.prefilter is None:
+        if self.packed_codes is None:
             (<PointTile>self.tile).repack(self.scanners[0].workspace, column)
         else:
-            self.prefilter.y_codes.update(column, self.encoding_buffers)
-            self.prefilter.repack(self.scanners[0].prefilter_workspace, column)
+            self.packed_codes.y_codes.update(column, self.encoding_buffers)
+            self.packed_codes.repack(self.scanners[0].filter_workspaces[0], column)
 
 
 cdef inline bint next_columns(BruteForceSearch search, Scanner* scanner, int worker, Selection* columns) noexcept nogil:
@@ -356,7 +459,7 @@ cdef Py_ssize_t list_homes(BruteForceSearch search, Scanner* scanner) noexcept n
         query = &scanner.queries[i]
         home.cell = search.cell_of[query.row]
         home.group = search.rule.groups[query.row] if has_groups(search.rule.kind) else MIXED
-        home.limit = shortlist_limit(&query.shortlist, &query.best) if scanner.prefiltering else query.best.limit
+        home.limit = shortlist_limit(&query.shortlist, &query.best) if scanner.filter else query.best.limit
         if count and scanner.homes[count - 1].cell == home.cell:
             count -= 1
             home.limit = max(home.limit, scanner.homes[count].limit)
@@ -391,46 +494,82 @@ cdef void find_cells(BruteForceSearch search, Scanner* scanner) noexcept nogil:
         route.n_passed += 1
 
 
-cdef void measure_shortlist(
-    BruteForceSearch search, Scanner* scanner, ScanQuery* query, Py_ssize_t may_stay
-) noexcept nogil:
-    """Prune a row's shortlist. If more than `may_stay` columns remain, measure them and offer them to the row."""
-    cdef Shortlist* shortlist = &query.shortlist
+cdef void take_pairs(Scanner* scanner, ScanQuery* query) noexcept nogil:
+    """Move a row's shortlist to the pairs that are to be measured."""
+    cdef Py_ssize_t j, count = query.shortlist.count
+    for j in range(count):
+        scanner.pair_queries[scanner.n_pairs + j] = query
+        scanner.pair_rows[scanner.n_pairs + j] = query.row
+        scanner.pair_columns[scanner.n_pairs + j] = query.shortlist.columns[j]
+    scanner.n_pairs += count
+    query.shortlist.count = 0
+    if (<Filter>scanner.filter).checker is None:
+        query.n_survivors += count
+
+
+cdef void measure_pairs(BruteForceSearch search, Scanner* scanner) noexcept nogil:
+    """Offer each of the pairs, at its true key, to its row."""
     cdef Py_ssize_t j, column
     cdef double key
-    prune_shortlist(shortlist, &query.best)
-    if shortlist.count <= may_stay:
-        return
-    for j in range(shortlist.count):
-        scanner.pair_rows[j] = query.row
     (<PointTile>search.tile).pairs(
-        scanner.workspace, scanner.pair_rows, shortlist.columns, shortlist.count, scanner.pair_keys
+        scanner.workspace, scanner.pair_rows, scanner.pair_columns, scanner.n_pairs, scanner.pair_keys
     )
-    for j in range(shortlist.count):
-        column = shortlist.columns[j]
-        key = transform_one(search.rule.kind, search.rule, scanner.pair_keys[j], query.row, column)
-        offer(&query.best, key, column)
-    scanner.n_measured += shortlist.count
-    shortlist.count = 0
+    for j in range(scanner.n_pairs):
+        column = scanner.pair_columns[j]
+        key = transform_one(search.rule.kind, search.rule, scanner.pair_keys[j], scanner.pair_rows[j], column)
+        offer(&scanner.pair_queries[j].best, key, column)
+    scanner.n_pairs = 0
 
 
 cdef void shortlist_column(
-    BruteForceSearch search, Scanner* scanner, ScanQuery* query, double code_key, Py_ssize_t column
+    BruteForceSearch search, Scanner* scanner, ScanQuery* query, double key, Py_ssize_t column
 ) noexcept nogil:
-    add_candidate(&query.shortlist, &query.best, search.prefilter, search.rule, code_key, query.row, column)
-    if query.shortlist.count == search.capacity:  # measure, unless pruning frees a quarter of it
-        measure_shortlist(search, scanner, query, search.capacity * 3 // 4)
+    cdef Bounds bounds = (<Filter>scanner.filter).bounds(key, &query.filtered, column)
+    add_candidate(&query.shortlist, &query.best, search.rule, bounds, query.row, column)
+    if query.shortlist.count == search.capacity:
+        prune_shortlist(&query.shortlist, &query.best)
+        if query.shortlist.count > search.capacity * 3 // 4:
+            take_pairs(scanner, query)
+            measure_pairs(search, scanner)
+
+
+cdef inline void pass_through_queue(BruteForceSearch search, Scanner* scanner, Hit hit) noexcept nogil:
+    """Put a hit in the place of the oldest, and list that."""
+    cdef Hit oldest = scanner.queue[scanner.n_queued % QUEUE]
+    scanner.queue[scanner.n_queued % QUEUE] = hit
+    scanner.n_queued += 1
+    if oldest.query:
+        shortlist_column(search, scanner, oldest.query, oldest.key, oldest.column)
+
+
+cdef void empty_queue(BruteForceSearch search, Scanner* scanner) noexcept nogil:
+    cdef int _
+    for _ in range(QUEUE):
+        pass_through_queue(search, scanner, Hit(NULL, 0, 0))
+
+
+cdef void take_hit(BruteForceSearch search, Scanner* scanner, Hit hit) noexcept nogil:
+    """Follow up a pair that has passed the filter's cutoff."""
+    if (<Filter>scanner.filter).checker is None:
+        shortlist_column(search, scanner, hit.query, hit.key, hit.column)
+        return
+    cdef Py_ssize_t line, stride = (<Filter>scanner.filter).checker.Y.stride
+    cdef const char* words = (<Filter>scanner.filter).checker.Y.data + hit.column * stride
+    for line in range(stride // CACHE_LINE + 1):
+        prefetch(words + line * CACHE_LINE)
+    hit.query.n_survivors += 1
+    pass_through_queue(search, scanner, hit)
 
 
 cdef inline Cutoff current_cutoff(
-    RuleKind kind, bint prefiltering, BruteForceSearch search, const ScanQuery* query
+    RuleKind kind, void* filter, BruteForceSearch search, const ScanQuery* query
 ) noexcept nogil:
     """What a key in the block must not exceed, if its column is to be of interest to the row."""
     cdef double weight = search.rule.weights[query.row] if has_weights(kind) else 0
-    if not prefiltering:
+    if not filter:
         return cutoff_for(kind, query.best.limit, weight)
     cdef Cutoff cutoff = cutoff_for(kind, shortlist_limit(&query.shortlist, &query.best), weight)
-    return cutoff_in_codes(kind, cutoff, search.prefilter, query.row)
+    return (<Filter>filter).cutoff(kind, cutoff, query.row)
 
 
 cdef inline double widest_least_key(Finish finish, const double* keys, Py_ssize_t count) noexcept nogil:
@@ -442,8 +581,45 @@ cdef inline double widest_least_key(Finish finish, const double* keys, Py_ssize_
     return widest_key(finish, distance_of(finish, lane_min(least)))
 
 
+cdef inline double about_kth_key(const double* keys, Py_ssize_t n_batches, Py_ssize_t k) noexcept nogil:
+    """The k-th least of the minima at each place in a batch, or infinity. Few keys beyond the k least are below it."""
+    cdef double minima[MOST_BATCH]
+    cdef double kth = INFINITY
+    cdef Py_ssize_t batch, place, v, n_within
+    cdef vec least
+    for v in range(BATCH // LANES):
+        least = splat(INFINITY)
+        for batch in range(n_batches):
+            least = vmin(load(keys + batch * BATCH + v * LANES), least)
+        store(minima + v * LANES, least)
+    for place in range(BATCH):
+        n_within = 0
+        for v in range(BATCH // LANES):
+            n_within += count_bits(bits(at_most(load(minima + v * LANES), splat(minima[place]))))
+        kth = min(kth, minima[place] if n_within >= k else INFINITY)
+    return kth
+
+
+cdef void take_least_first(BruteForceSearch search, Scanner* scanner, ScanQuery* query, double* keys) noexcept nogil:
+    """Give a row its first limit from the least keys of the block, and strike those out. Few others then pass."""
+    cdef Py_ssize_t v, j, left = scanner.walk.left, n_batches = (scanner.walk.right - left) // BATCH
+    cdef vec limit = splat(about_kth_key(keys, n_batches, search.k))
+    cdef unsigned hits
+    for v in range(n_batches * (BATCH // LANES)):
+        hits = bits(at_most(load(keys + v * LANES), limit))
+        while hits:
+            j = v * LANES + lowest_bit(hits)
+            hits &= hits - 1
+            if scanner.filter:
+                take_hit(search, scanner, Hit(query, left + j, keys[j]))
+            else:
+                offer(&query.best, keys[j], left + j)
+            keys[j] = NAN
+    empty_queue(search, scanner)
+
+
 cdef inline inlined scan_row(
-    RuleKind kind, BruteForceSearch search, Scanner* scanner, ScanQuery* query, const double* keys
+    RuleKind kind, BruteForceSearch search, Scanner* scanner, ScanQuery* query, double* keys
 ) noexcept nogil:
     """Offer a row, or its shortlist, those of its keys in the block that pass the rule's mask and the cutoff.
 
@@ -453,14 +629,18 @@ cdef inline inlined scan_row(
     cdef const double* groups = search.rule.groups
     cdef const double* weights = search.rule.weights
     cdef double own_group = groups[query.row] if has_groups(kind) else 0
-    cdef bint prefiltering = scanner.prefiltering
-    cdef Cutoff cutoff = current_cutoff(kind, prefiltering, search, query)
+    cdef void* filter = scanner.filter
+    cdef Cutoff cutoff = current_cutoff(kind, filter, search, query)
     cdef unsigned hits
     cdef vec limits
     cdef mask near
     cdef int v, bit
-    if search.k == 1 and query.best.limit == INFINITY and not (prefiltering or has_groups(kind) or has_weights(kind)):
-        cutoff.base = widest_least_key(search.tile.finish, keys, count)  # only the least can win
+    if cutoff.base == INFINITY and not (has_groups(kind) or has_weights(kind)):
+        if search.k == 1 and not filter:
+            cutoff.base = widest_least_key(search.tile.finish, keys, count)  # only the least can win
+        elif 0 < search.k <= BATCH and count >= 2 * BATCH:
+            take_least_first(search, scanner, query, keys)
+            cutoff = current_cutoff(kind, filter, search, query)
     # On sorted data every key would beat the last, unless they are read from the nearer end.
     cdef bint backward = (count > 32) & (keys[count - 1] < keys[0])
     cdef Py_ssize_t start = (count - 1) // BATCH * BATCH if backward else 0
@@ -486,11 +666,11 @@ cdef inline inlined scan_row(
                 column = left + j
                 if has_weights(kind) and column == query.row:
                     continue
-                if prefiltering:
-                    shortlist_column(search, scanner, query, keys[j], column)
+                if filter:
+                    take_hit(search, scanner, Hit(query, column, keys[j]))
                 else:
                     offer(&query.best, transform_one(kind, search.rule, keys[j], query.row, column), column)
-            cutoff = current_cutoff(kind, prefiltering, search, query)
+            cutoff = current_cutoff(kind, filter, search, query)
         start += -BATCH if backward else BATCH
 
 
