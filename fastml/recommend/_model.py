@@ -263,7 +263,6 @@ class Recommender(Estimator):
             products, places = _greatest_products(vectors, self._item_vectors()[offered], k, seen.indptr, seen.indices)
         if len(cold := np.flatnonzero(~vectors.any(axis=1))):
             common, seen = self._common_scores()[offered, None], seen[cold]
-            products = products.astype(np.float64)
             products[cold], places[cold] = _greatest_products(
                 np.ones((len(cold), 1)), common, k, seen.indptr, seen.indices
             )
