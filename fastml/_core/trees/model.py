@@ -156,6 +156,7 @@ class TreeModel(Estimator):
         """X as the trees read it."""
         self._require_fitted()
         if self.categories_ is not None:
+            self._require_names(X)  # before a column that is out of place is read as categories
             return Encoded(self._like_fitted(apply_categories(X, self.categories_)), X)
         matrix = self._like_fitted(X, sparse=True)
         return matrix if isinstance(matrix, Csr) else Encoded(matrix, X)
