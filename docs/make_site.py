@@ -7,7 +7,6 @@ the pictures are added, and Sphinx builds that copy. A warning fails the build. 
 import ast
 import contextlib
 import doctest
-import functools
 import inspect
 import io
 import os
@@ -88,28 +87,26 @@ def public_modules() -> list[ModuleType]:
     return [module for topic in topics for module in with_submodules(topic)]
 
 
-@functools.cache
-def full_names() -> dict[str, str]:
-    """The public name for each way to write it. A plain word, such as `median`, may mean something else."""
+def full_names(text: str) -> dict[str, str]:
+    """The public name for each way to write it. A plain word such as `median` needs the text to name its module."""
     found = {}
     for module in sorted(public_modules(), key=lambda module: module is fastml.distributed):
         found[module.__name__] = module.__name__
         for name in module.__all__:
             path = f"{module.__name__}.{name}"
             for spelling in (path, path.removeprefix("fastml."), name):
-                if not re.fullmatch("[a-z]+", spelling):
+                if module.__name__ in text or not re.fullmatch("[a-z]+", spelling):
                     found.setdefault(spelling, path)
     return found
-
-
-def refer(quoted: re.Match[str]) -> str:
-    """Link a public name to its page of the reference."""
-    return f"{{py:obj}}`{quoted[1]} <{full_names()[quoted[1]]}>`" if quoted[1] in full_names() else quoted[0]
 
 
 def copy_page(page: Path, *appended: str) -> None:
     """Copy a page, with the pictures that its code draws. A link to a file that the site lacks becomes its text."""
     text, names = page.read_text("utf-8"), {}
+    public = full_names(text)
+
+    def refer(quoted: re.Match[str]) -> str:
+        return f"{{py:obj}}`{quoted[1]} <{public[quoted[1]]}>`" if quoted[1] in public else quoted[0]
 
     def relink(link: re.Match[str]) -> str:
         target = copy_of((page.parent / link[2]).resolve())
