@@ -9,9 +9,9 @@ import dask
 import dask.array
 import numpy as np
 
-from fastml._core.data.frames import has, is_frame
-from fastml._core.data.validation import Array, as_array, as_matrix, exact_array
-from fastml._core.estimator import Estimator
+from fastml._core.data.frames import has, is_categorical, is_frame, is_text, stored_columns
+from fastml._core.data.validation import Array, as_array, as_matrix, as_weights, exact_array
+from fastml._core.estimator import Estimator, as_sample_weight
 from fastml._core.runtime.threads import threads
 
 _FAN_IN = 16
@@ -54,10 +54,23 @@ def _sized(lazy: Any) -> Any:
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
+def _refuse_text(frame: Any, name: str) -> None:
+    for column in stored_columns(frame._meta):
+        categorical = is_categorical(column) and column.dtype.categories.dtype.kind not in "biuf"
+        if categorical or column.dtype.kind in "Mm" or (is_text(column) and column.dtype != object):
+            raise ValueError(
+                f"Column {column.name!r} of {name} holds {column.dtype} values. Turn the table into numbers first: fit "
+                f"a fastml.preprocessing.TableEncoder to a sample, and use "
+                f"{name}.map_partitions(encoder.transform, meta=encoder.transform({name}.head()))."
+            )
+
+
 class Blocks:
     """The blocks that have rows."""
 
     def __init__(self, X: Any, name: str = "X") -> None:
+        if is_lazy(X) and is_frame(X):
+            _refuse_text(X, name)
         X = _sized(X) if is_lazy(X) else dask.array.from_array(as_matrix(X, name), chunks=("auto", -1), name=False)
         as_matrix(np.broadcast_to(np.zeros((), X.dtype), [min(size, 1) for size in X.shape]), name)
         self.array, self.name = X.rechunk({1: -1}), name
@@ -101,6 +114,24 @@ class Blocks:
 
 def is_lazy(X: Any) -> bool:
     return isinstance(X, dask.array.Array) or has(X, "to_dask_array")
+
+
+def checked_weights(blocks: Blocks, sample_weight: Any) -> tuple[list[Any], int]:
+    """Each block's weights, and the number of rows whose weight is not 0."""
+    if not is_lazy(sample_weight):
+        if np.isscalar(sample_weight):
+            as_sample_weight(sample_weight, 1)
+            sample_weight = dask.array.full(blocks.n, sample_weight, chunks=(tuple(blocks.sizes),))
+        else:
+            sample_weight = as_sample_weight(sample_weight, blocks.n)
+    parts = blocks.alongside(sample_weight, "sample_weight")
+    if sample_weight is None:
+        return parts, blocks.n
+    places = zip(parts, blocks.sizes, blocks.starts, strict=True)
+    weights = [task(as_weights, part, "sample_weight", size, first_row=start) for part, size, start in places]
+    count = int(sum(dask.compute(*(task(np.count_nonzero, part) for part in weights))))
+    as_sample_weight(count, 1)  # which refuses 0
+    return weights, count
 
 
 def blocks_like_fitted(model: Estimator, X: Any) -> Blocks:

@@ -1,5 +1,7 @@
 """The knapsack, with the packings split among tasks by what they do with a few of the items."""
 
+from __future__ import annotations
+
 import copy
 from typing import Any
 
@@ -49,9 +51,43 @@ def solve_knapsack(
     gap: float = 0,
     n_tasks: int = 64,
 ) -> Packing:
-    """`fastml.knapsack.solve(..., method="brute_force")` in about `n_tasks` tasks, or more if they would be long.
+    """`fastml.knapsack.solve` by brute force, with the packings shared among Dask's tasks.
 
     With several limits or with groups, each task runs the branch and bound on its share of the packings.
+
+    Parameters
+    ----------
+    values : array-like of shape (n,)
+        The value of each item.
+    weights : array-like of shape (n,) or (m, n), data frame, or dict of columns
+        The weight of each item, under one limit or under each of m.
+    capacity : number, array-like of shape (m,), or dict
+        The most weight allowed under each limit.
+    counts : number or array-like of shape (n,), default=None
+        The copies available, of all items or of each. None is one of each.
+    groups : array-like of shape (n,), default=None
+        A label for each item. Of the items with one label, at most one is packed.
+    exactly_one : bool, default=False
+        Whether an item of every group must be packed.
+    max_items : int, default=None
+        The most items to pack.
+    required : array-like, default=None
+        The items that must go in, as a boolean for each item or as positions.
+    gap : float, default=0
+        The branch and bound may stop when it is within this share of the optimum.
+    n_tasks : int, default=64
+        About how many tasks to make. There are more if each would be long.
+
+    Returns
+    -------
+    Packing
+        The best choice of items, with its value and weight.
+
+    Examples
+    --------
+    >>> from fastml.distributed import solve_knapsack
+    >>> solve_knapsack([175, 90, 20, 50, 10, 200], [10, 9, 4, 2, 1, 20], 20, n_tasks=4).items.tolist()
+    [0, 1, 4]
     """
     wanted = as_integer(n_tasks, "n_tasks", 1).bit_length() - 1  # fixed items, each of which doubles the tasks
 

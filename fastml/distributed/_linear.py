@@ -5,6 +5,8 @@ Roots merge by stacking and QR, which keeps the conditioning of the data and not
 root then stand in for the data in the single-machine estimator.
 """
 
+from __future__ import annotations
+
 import functools
 from typing import Any, NamedTuple, Self
 
@@ -19,6 +21,7 @@ from fastml._core.linalg.factor import factorise
 from fastml._core.linalg.samples import Samples, float_type
 from fastml._core.linalg.scatter import measure_regression, measure_scatter
 from fastml.distributed._blocks import Blocks, blocks_like_fitted, by_blocks, is_lazy, merged
+from fastml.distributed._glossary import documented, with_sections_of
 from fastml.linear_model._direct import HARMLESS
 from fastml.preprocessing._scaler import ColumnMoments, measure_columns
 
@@ -122,11 +125,31 @@ def _merge_errors(*parts: ColumnMoments | None) -> ColumnMoments | None:
 
 
 @public
+@with_sections_of(linear_model.LinearRegression, "Parameters", "Attributes")
+@documented
 class LinearRegression(linear_model.LinearRegression):
-    """`fastml.linear_model.LinearRegression` for a Dask array, in one pass, without `summary`."""
+    """`fastml.linear_model.LinearRegression` for a Dask array, in one pass. It has no `summary`.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from fastml.distributed import LinearRegression
+    >>> X = da.arange(6.0, chunks=2).reshape(6, 1)
+    >>> LinearRegression().fit(X, 3 * X[:, 0] + 1).coef_.round(6).tolist()
+    [3.0]
+    """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit a vector y, or each column of a matrix."""
+        """Fit a vector y, or each column of a matrix.
+
+        Parameters
+        ----------
+        {X, y.targets, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         centred, blocks = self._is_centred(), Blocks(X)
         if not is_lazy(y):
             y = as_targets(y, blocks.n)
@@ -137,11 +160,31 @@ class LinearRegression(linear_model.LinearRegression):
         return self._commit(X, blocks.d, **state | {"_evidence_": None, "_n_singular_": min(blocks.n, blocks.d)})
 
     def predict(self, X: Any) -> Any:
-        """The fitted value of each row; lazy if X is."""
+        """Predict the targets.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        Dask array or ndarray
+            The fitted value of each row and target. It is lazy if X is.
+        """
         return by_blocks(self, linear_model.LinearRegression.predict, X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², averaged over the outputs."""
+        """Judge the predictions.
+
+        Parameters
+        ----------
+        {X, y.targets, sample_weight}
+
+        Returns
+        -------
+        float
+            R², averaged over the targets.
+        """
         if not is_lazy(X):
             return super().score(X, y, sample_weight)
         points = blocks_like_fitted(self, X)
@@ -156,17 +199,50 @@ class LinearRegression(linear_model.LinearRegression):
         unit = np.where(spread > 0, spread, 1)
         return explained_share((error / unit) ** 2, (spread / unit) ** 2)
 
-    def summary(self, target: int = 0) -> Any:
-        """Not available over blocks."""
+    def summary(self, target: int = 0, *, feature_names: Any = None) -> Any:
+        """Not available here, since the pass over the blocks keeps no residuals.
+
+        Parameters
+        ----------
+        target : int, default=0
+            Not used.
+        feature_names : list of str, default=None
+            Not used.
+
+        Returns
+        -------
+        None
+            It always raises a ValueError.
+        """
         raise ValueError("summary() needs the data on one machine: use fastml.linear_model.LinearRegression.")
 
 
 @public
+@with_sections_of(decomposition.PCA, "Parameters", "Attributes")
+@documented
 class PCA(decomposition.PCA):
-    """`fastml.decomposition.PCA` for a Dask array with more rows than columns, in one pass."""
+    """`fastml.decomposition.PCA` for a Dask array with more rows than columns, in one pass.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from fastml.distributed import PCA
+    >>> X = da.from_array([[0.0, 0.0], [3.0, 4.0], [6.0, 8.0], [9.0, 12.0]], chunks=2)
+    >>> PCA(1).fit(X).components_.round(6).tolist()
+    [[0.6, 0.8]]
+    """
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the axes of X."""
+        """Find the axes of X.
+
+        Parameters
+        ----------
+        {X, y.ignored}
+
+        Returns
+        -------
+        {self}
+        """
         blocks = Blocks(X)
         n, d = blocks.n, blocks.d
         if n <= d:
@@ -190,14 +266,45 @@ class PCA(decomposition.PCA):
             X, d, **{name: value.astype(dtype) if hasattr(value, "astype") else value for name, value in state.items()}
         )
 
-    def fit_transform(self, X: Any, y: Any = None, **arguments: Any) -> Any:
-        """Fit, and transform the same samples."""
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit, and transform the same samples.
+
+        Parameters
+        ----------
+        {X, y.ignored}
+
+        Returns
+        -------
+        Dask array or ndarray
+            Each row's coordinates along the axes. They are lazy if X is, unless `set_output` asks for a frame.
+        """
         return self.fit(X).transform(X)
 
     def transform(self, X: Any) -> Any:
-        """Each row's coordinates along the axes; lazy if X is, unless `set_output` asks for a frame."""
+        """Project the samples on the axes.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        Dask array or ndarray
+            Each row's coordinates along the axes. They are lazy if X is, unless `set_output` asks for a frame.
+        """
         return by_blocks(self, decomposition.PCA.transform, X)
 
     def inverse_transform(self, X: Any) -> Any:
-        """The points that have these coordinates; lazy if X is."""
+        """Go back from the axes to the features.
+
+        Parameters
+        ----------
+        X : Dask array or array-like of shape (n_samples, n_components)
+            Coordinates along the axes.
+
+        Returns
+        -------
+        Dask array or ndarray
+            The points that have these coordinates. They are lazy if X is.
+        """
         return by_blocks(self, decomposition.PCA.inverse_transform, X, features=False)

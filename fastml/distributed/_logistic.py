@@ -1,5 +1,7 @@
 """Logistic regression over blocks, by the single-machine solver: each sum over the rows is a pass of Dask tasks."""
 
+from __future__ import annotations
+
 import functools
 import operator
 from collections.abc import Callable
@@ -24,6 +26,7 @@ from fastml._core.optimise.risk import Costs, EmpiricalRisk, choose_origin, dens
 from fastml._core.runtime.progress import progress
 from fastml._kernels.loss.losses import loss_named
 from fastml.distributed._blocks import Blocks, blocks_like_fitted, by_blocks, is_lazy, merged, shared, task
+from fastml.distributed._glossary import documented, with_sections_of
 from fastml.distributed._linear import _NO_WEIGHT, _block_weights, _stand_in, _weights_alongside
 from fastml.distributed._neighbors import _score
 from fastml.linear_model._logistic_problem import LogisticProblem, Settings
@@ -191,10 +194,12 @@ def _over_span(problem: LogisticProblem, risk: BlockRisk, X: Any) -> LogisticPro
 
 
 @public
+@with_sections_of(linear_model.LogisticRegression, "Parameters", "Attributes")
+@documented
 class LogisticRegression(linear_model.LogisticRegression):
     """`fastml.linear_model.LogisticRegression` for a Dask array, with an L2 penalty or none.
 
-    The parameters and attributes are those of that class. Each Newton step is about one pass over the blocks.
+    Each Newton step is about one pass over the blocks.
 
     Examples
     --------
@@ -207,7 +212,16 @@ class LogisticRegression(linear_model.LogisticRegression):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the labels y. A row's weight counts as that many copies of it."""
+        """Fit the labels y. A row's weight counts as that many copies of it.
+
+        Parameters
+        ----------
+        {X, y.labels, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         settings = self._settings(self._alpha(), self.l1_ratio)
         if settings.alpha * settings.l1_ratio:
             raise ValueError(
@@ -252,23 +266,73 @@ class LogisticRegression(linear_model.LogisticRegression):
         return problem if settings.alpha else _over_span(problem, risk, X), classes
 
     def decision_function(self, X: Any) -> Any:
-        """Each row's score for each class, or for the second of two; lazy if X is."""
+        """Score the classes.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        Dask array or ndarray
+            Each row's score for each class, or for the second of two. It is lazy if X is.
+        """
         return by_blocks(self, linear_model.LogisticRegression.decision_function, X)
 
     def predict(self, X: Any) -> Any:
-        """The class with the highest score; lazy if X is."""
+        """Predict the classes.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        Dask array or ndarray
+            Each row's class with the highest score. It is lazy if X is.
+        """
         return by_blocks(self, linear_model.LogisticRegression.predict, X)
 
     def predict_proba(self, X: Any) -> Any:
-        """The probability of each class, in the order of `classes_`; lazy if X is."""
+        """Estimate the probability of each class.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        Dask array or ndarray
+            A column for each class, in the order of `classes_`. It is lazy if X is.
+        """
         return by_blocks(self, linear_model.LogisticRegression.predict_proba, X)
 
     def predict_log_proba(self, X: Any) -> Any:
-        """The logarithms of `predict_proba`; lazy if X is."""
+        """Estimate the log probability of each class.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        Dask array or ndarray
+            The logarithms of `predict_proba`. They are lazy if X is.
+        """
         return by_blocks(self, linear_model.LogisticRegression.predict_log_proba, X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of samples whose label is predicted."""
+        """Judge the predictions.
+
+        Parameters
+        ----------
+        {X, y.labels, sample_weight}
+
+        Returns
+        -------
+        float
+            The weighted share of the samples whose label is predicted.
+        """
         if not is_lazy(X):
             return super().score(X, y, sample_weight)
         blocks = blocks_like_fitted(self, X)

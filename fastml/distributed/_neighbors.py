@@ -1,36 +1,65 @@
 """Nearest neighbours over blocks: the k nearest of each block, merged."""
 
+from __future__ import annotations
+
 import functools
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import dask
 import numpy as np
 
 from fastml._core.data.targets import as_classes
-from fastml._core.data.validation import Array, as_array, as_integer, as_weights
+from fastml._core.data.validation import Array, as_array, as_integer, as_weights, require_choice
 from fastml._core.estimator import Classifier, Estimator, as_sample_weight, public
 from fastml._core.geometry.matrices import unless_known
 from fastml._core.geometry.metric import canonical_name
 from fastml._core.geometry.search import Search, without_own
-from fastml.distributed._blocks import Blocks, blocks_like_fitted, is_lazy, merged, task
+from fastml._core.storage import State, Upgrades
+from fastml.distributed._blocks import Blocks, blocks_like_fitted, checked_weights, is_lazy, merged, task
+from fastml.distributed._glossary import documented as common
 from fastml.neighbors._queries import as_n_neighbors, effective_metric
 from fastml.neighbors._votes import require_vote_weights, vote_shares, vote_winners, votes_for
 
 Found = tuple[Array, Array]  # distances, and the neighbours' indices or classes
 
+documented = common.extended("""
+n_neighbors : int, default=5
+    The number of neighbours.
+algorithm : {"auto", "ball_tree", "kd_tree", "brute"}, default="auto"
+    Only a hint. The search is exact, and each block picks its own method.
+leaf_size : int, default=30
+    Only a hint, like `algorithm`.
+p : float, default=2
+    The power of the Minkowski metric.
+n_jobs : int, default=None
+    It changes nothing, as Dask runs the tasks, each on one thread.
+verbose : bool or int, default=False
+    It changes nothing, as searches are lazy. Dask's own progress bar and dashboard show them.
+n_samples_fit_ : int
+    The number of fitted points.
+""")
 
-def _check(block: Array, metric: Any, arguments: Any) -> None:
+
+def _check(block: Array, weights: Array | None, metric: Any, arguments: Any) -> None:
     """Refuse what one machine would refuse."""
-    Search(block, metric, arguments)
+    if weights is None or weights.any():
+        Search(block if weights is None else block[weights > 0], metric, arguments)
 
 
-def _nearest(block: Array, names: Array | int, queries: Array, k: int, metric: Any, arguments: Any) -> Found:
-    """`names` is each row's class, or the index of the block's first row."""
-    search = Search(as_array(block, "X"), metric, arguments)
-    distances, indices = search.nearest(as_array(queries, "X"), min(k, len(block)))
-    return distances, indices + names if isinstance(names, int) else names[indices]
+def _nearest(
+    block: Array, names: Array | int, weights: Array | None, queries: Array, k: int, metric: Any, arguments: Any
+) -> Found:
+    """`names` is each row's class, or the index of the block's first row. A row of weight 0 is never found."""
+    points = as_array(block, "X", half=True)
+    names = np.arange(names, names + len(points)) if isinstance(names, int) else names
+    if weights is not None:
+        points, names = points[weights > 0], names[weights > 0]
+    if not len(points):
+        return np.empty((len(queries), 0)), np.empty((len(queries), 0), names.dtype)
+    distances, indices = Search(points, metric, arguments).nearest(as_array(queries, "X"), min(k, len(points)))
+    return distances, names[indices]
 
 
 def _merge(k: int, *parts: Found) -> Found:
@@ -40,48 +69,79 @@ def _merge(k: int, *parts: Found) -> Found:
     return np.take_along_axis(distances, order, axis=1), np.take_along_axis(names, order, axis=1)
 
 
+def _with_hints(state: State) -> State:
+    """Format 3 lacks the parameters that change no result, and has no sample weights."""
+    state = {"algorithm": "auto", "leaf_size": 30, "n_jobs": None, "verbose": False} | state
+    return state | {"_weights": None, "_n_present": state["n_samples_fit_"]} if "_array" in state else state
+
+
+@documented
 class BlockNeighborsBase(Estimator):
     """Searches every block of fitted points for every block of queries."""
 
     _blocks: Blocks
     _derived = ("_blocks",)
+    _upgrades: ClassVar[Upgrades] = {3: _with_hints}
     _array: Any
+    _weights: list[Any] | None  # for each block
+    _n_present: int  # the points whose weight is not 0
+    algorithm: str
     _search: tuple[Any, dict[str, Any]]  # the metric and its arguments
     n_neighbors: int
     metric: Any
-    p: float
+    p: float | None
     metric_params: Mapping[str, Any] | None
 
     def _restore(self) -> None:
         self._blocks = Blocks(self._array)
 
-    def _fit(self, X: Any, blocks: Blocks, **fitted: Any) -> Self:
+    def _fit(self, X: Any, blocks: Blocks, weights: list[Any], n_present: int, **fitted: Any) -> Self:
+        require_choice(self.algorithm, "algorithm", ("auto", "ball_tree", "kd_tree", "brute"))
         if self.n_neighbors is not None:
             as_integer(self.n_neighbors, "n_neighbors", 1)
         metric, arguments = effective_metric(self.metric, self.p, self.metric_params)
         name = unless_known(metric) if callable(metric) else canonical_name(metric)
         if name in ("seuclidean", "mahalanobis") and all(value is None for value in arguments.values()):
             raise ValueError(f"{name} needs V or VI in metric_params here: no one block can estimate it.")
-        dask.compute(*blocks.map(functools.partial(_check, metric=metric, arguments=arguments)))
+        dask.compute(*blocks.map(functools.partial(_check, metric=metric, arguments=arguments), weights))
         state = {"_array": blocks.array, "_blocks": blocks, "_search": (metric, arguments)}
-        return self._commit(X, blocks.d, n_samples_fit_=blocks.n, **state, **fitted)
+        return self._commit(
+            X, blocks.d, n_samples_fit_=blocks.n, _weights=weights, _n_present=n_present, **state, **fitted
+        )
 
     def _find(self, queries: Blocks, k: int, names: list[Any]) -> list[Any]:
         """A task for each block of queries. `names` has what `_nearest` takes for each block of points."""
         metric, arguments = self._search
         search = functools.partial(_nearest, k=k, metric=metric, arguments=arguments)
-        pairs = list(zip(self._blocks.parts, names, strict=True))
+        blocks = list(zip(self._blocks.parts, names, self._weights or [None] * len(names), strict=True))
         return [
-            merged([task(search, *pair, asked) for pair in pairs], functools.partial(_merge, k))
+            merged([task(search, *block, asked) for block in blocks], functools.partial(_merge, k))
             for asked in queries.parts
         ]
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """As in `fastml.neighbors`. The results are lazy if the queries are a Dask array, or the fitted points."""
+        """Find the nearest fitted points to each query.
+
+        Parameters
+        ----------
+        X : Dask array or array-like of shape (n_queries, n_features), default=None
+            The queries. By default they are the fitted points, and none is its own neighbour.
+        n_neighbors : int, default=None
+            How many to find, in place of the estimator's own number.
+        return_distance : bool, default=True
+            Whether to return the distances too.
+
+        Returns
+        -------
+        distances : Dask array or ndarray of shape (n_queries, n_neighbors)
+            From the nearest up. They are left out unless `return_distance` is set.
+        indices : Dask array or ndarray of shape (n_queries, n_neighbors)
+            The neighbours' rows among the fitted points. Both results are lazy unless X is in memory.
+        """
         self._require_fitted()
         queries = self._blocks if X is None else blocks_like_fitted(self, X)
         n_own = 1 if X is None else 0  # a fitted point finds itself, and is then left out
-        available = self._blocks.n - n_own
+        available = self._n_present - n_own
         k = as_n_neighbors(self.n_neighbors if n_neighbors is None else n_neighbors, available, queries.n)
         found = self._find(queries, k + n_own, self._blocks.starts)
         if X is None:
@@ -99,22 +159,62 @@ def _without_own(found: Found, start: int) -> Found:
 
 
 @public
+@documented
 class NearestNeighbors(BlockNeighborsBase):
-    """`fastml.neighbors.NearestNeighbors` for a Dask array, which is kept where it is and read at each search."""
+    """`fastml.neighbors.NearestNeighbors` for a Dask array, which is kept where it is and read at each search.
+
+    Parameters
+    ----------
+    {n_neighbors}
+    radius : float, default=1.0
+        It changes nothing, as there is no search by radius here.
+    {algorithm, leaf_size}
+    {metric}, default="minkowski"
+    {p, metric_params, n_jobs, verbose}
+
+    Attributes
+    ----------
+    {n_samples_fit_, n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from fastml.distributed import NearestNeighbors
+    >>> points = da.from_array([[0.0], [1.0], [5.0], [12.0]], chunks=2)
+    >>> NearestNeighbors(n_neighbors=2).fit(points).kneighbors([[4.0]], return_distance=False).tolist()
+    [[2, 1]]
+    """
+
+    _upgrades: ClassVar[Upgrades] = {3: lambda state: {"radius": 1.0} | state}
 
     def __init__(
         self,
         *,
         n_neighbors: int = 5,
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
         metric: Any = "minkowski",
-        p: float = 2,
+        p: float | None = 2,
         metric_params: Mapping[str, Any] | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self._keep_parameters(locals())
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Check the points, and remember where they are."""
-        return self._fit(X, Blocks(X))
+        """Check the points, and remember where they are.
+
+        Parameters
+        ----------
+        {X, y.ignored}
+
+        Returns
+        -------
+        {self}
+        """
+        blocks = Blocks(X)
+        return self._fit(X, blocks, *checked_weights(blocks, None))
 
 
 def _as_labels(labels: Any) -> Array:
@@ -124,16 +224,21 @@ def _as_labels(labels: Any) -> Array:
     return classes.ravel()
 
 
-def _classes_in(block: Array, labels: Any) -> Array:
-    return np.unique(_as_labels(labels))
+def _classes_in(block: Array, labels: Any, weights: Array | None) -> Array:
+    return np.unique(_as_labels(labels)[slice(None) if weights is None else weights > 0])
 
 
-def _codes(classes: Array, labels: Any) -> Array:
-    return classes.searchsorted(_as_labels(labels))
+def _codes(classes: Array, labels: Any, weights: Array | None = None) -> Array:
+    """Each row's class; if there are weights, as records of both, which pass through a merge together."""
+    codes = classes.searchsorted(_as_labels(labels))
+    return codes if weights is None else np.rec.fromarrays([codes, weights], names="code, weight").view(np.ndarray)
 
 
 def _vote(found: Found, count: Callable[..., Array], weights: Any, n_classes: int) -> Array:
-    return count(found[1], votes_for(found[0], weights), n_classes)
+    codes, votes = found[1], votes_for(found[0], weights)
+    if codes.dtype.names:
+        codes, votes = codes["code"], codes["weight"] * (1 if votes is None else votes)
+    return count(codes, votes, n_classes)
 
 
 class _IdentityClassifier(Classifier):
@@ -152,8 +257,31 @@ def _score(predicted: Array, labels: Any, sample_weight: Any) -> tuple[float, fl
 
 
 @public
+@documented
 class KNeighborsClassifier(Classifier, BlockNeighborsBase):
-    """`fastml.neighbors.KNeighborsClassifier` for a Dask array and one column of labels."""
+    """`fastml.neighbors.KNeighborsClassifier` for a Dask array and one column of labels.
+
+    Parameters
+    ----------
+    {n_neighbors}
+    weights : {"uniform", "distance"} or callable, default="uniform"
+        Whether each neighbour's vote counts 1, the inverse of its distance, or a function of the distances.
+    {algorithm, leaf_size, p}
+    {metric}, default="minkowski"
+    {metric_params, n_jobs, verbose}
+
+    Attributes
+    ----------
+    {classes_, n_samples_fit_, n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from fastml.distributed import KNeighborsClassifier
+    >>> points = da.from_array([[0.0], [1.0], [10.0], [11.0]], chunks=2)
+    >>> KNeighborsClassifier(3).fit(points, ["low", "low", "high", "high"]).predict([[9.0]]).tolist()
+    ['high']
+    """
 
     classes_: Array
     weights: Any
@@ -164,23 +292,37 @@ class KNeighborsClassifier(Classifier, BlockNeighborsBase):
         n_neighbors: int = 5,
         *,
         weights: Any = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
         metric: Any = "minkowski",
-        p: float = 2,
         metric_params: Mapping[str, Any] | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self._keep_parameters(locals())
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Check the points and labels, and remember where they are."""
-        require_vote_weights(self.weights)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Check the points and labels, and remember where they are.
+
+        Parameters
+        ----------
+        {X, y.labels, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
+        require_vote_weights(self.weights, self.metric)
         blocks = Blocks(X)
         labels = blocks.alongside(y if is_lazy(y) else as_classes(y, blocks.n), "y")
-        classes = np.unique(np.concatenate(dask.compute(*blocks.map(_classes_in, labels))))
-        encode = functools.partial(_codes, classes)
-        return self._fit(X, blocks, classes_=classes, _labels=[task(encode, part) for part in labels])
+        weights, n_present = checked_weights(blocks, sample_weight)
+        classes = np.unique(np.concatenate(dask.compute(*blocks.map(_classes_in, labels, weights))))
+        codes = [task(functools.partial(_codes, classes), *pair) for pair in zip(labels, weights, strict=True)]
+        return self._fit(X, blocks, weights, n_present, classes_=classes, _labels=codes)
 
     def _votes(self, queries: Blocks, count: Callable[..., Array]) -> list[Any]:
-        k = as_n_neighbors(self.n_neighbors, self._blocks.n, queries.n)
+        k = as_n_neighbors(self.n_neighbors, self._n_present, queries.n)
         vote = functools.partial(_vote, count=count, weights=self.weights, n_classes=len(self.classes_))
         return [task(vote, found) for found in self._find(queries, k, self._labels)]
 
@@ -188,19 +330,49 @@ class KNeighborsClassifier(Classifier, BlockNeighborsBase):
         return [task(self.classes_.take, winners) for winners in self._votes(queries, vote_winners)]
 
     def predict_proba(self, X: Any) -> Any:
-        """Each class's share of the vote, in the order of `classes_`; lazy if X is."""
+        """Find each class's share of the vote.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        Dask array or ndarray
+            A column for each class, in the order of `classes_`. It is lazy if X is.
+        """
         queries = blocks_like_fitted(self, X)
         result = queries.stack(self._votes(queries, vote_shares), np.float64, len(self.classes_))
         return result if is_lazy(X) else result.compute()
 
     def predict(self, X: Any) -> Any:
-        """The winning label for each row; lazy if X is."""
+        """Predict the classes.
+
+        Parameters
+        ----------
+        {X}
+
+        Returns
+        -------
+        Dask array or ndarray
+            The winning label for each row. It is lazy if X is.
+        """
         queries = blocks_like_fitted(self, X)
         result = queries.stack(self._predictions(queries), self.classes_.dtype)
         return result if is_lazy(X) else result.compute()
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of samples whose label is predicted."""
+        """Judge the predictions.
+
+        Parameters
+        ----------
+        {X, y.labels, sample_weight}
+
+        Returns
+        -------
+        float
+            The weighted share of the samples whose label is predicted.
+        """
         queries = blocks_like_fitted(self, X)
         if np.isscalar(sample_weight):
             sample_weight = np.full(queries.n, sample_weight)
