@@ -284,6 +284,8 @@ class HistGradientBoosting(Estimator):
 
     def _encoded(self, X: Any) -> Encoded:
         self._require_fitted()
+        if self.categories_ is not None:
+            self._require_names(X)
         numbers = X if self.categories_ is None else apply_categories(X, self.categories_)
         matrix: Any = self._like_fitted(numbers, sparse=True)
         return Encoded(matrix, X)

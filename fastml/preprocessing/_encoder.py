@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastml._core import docstrings
-from fastml._core.data.frames import is_frame, is_vector
+from fastml._core.data.frames import has, is_frame, is_vector
 from fastml._core.data.sparse import is_sparse
 from fastml._core.data.validation import Array, as_flag, as_integer, as_real, require_choice
 from fastml._core.estimator import Transformer, public
@@ -33,7 +33,7 @@ from fastml.preprocessing._table import (
     tidy,
 )
 
-_FEW_RECORDS = 20  # up to which a loop over the values beats NumPy's calls for each column
+_FEW_RECORDS = 16  # up to which a loop over the values beats NumPy's calls for each column
 
 documented = docstrings.documented.extended("""
 X : table
@@ -230,14 +230,16 @@ class TableEncoder(Transformer):
         Parameters
         ----------
         {X}
-            One record gives one row.
+            One record, or one row of a pandas frame, gives one row.
 
         Returns
         -------
         {X_out}
         """
         self._require_fitted()
-        if isinstance(X, Mapping) and self._is_one_record(X):
+        if has(X, "iloc") and X.ndim == 1 and any(name in X.index for name in self._recipes):  # a row of a frame
+            X = [X.to_dict()]
+        elif isinstance(X, Mapping) and not is_sparse(X) and self._is_one_record(X):
             X = [X]
         if is_records(X):
             return self._encode_records(X)
@@ -253,13 +255,14 @@ class TableEncoder(Transformer):
         )
 
     def _is_one_record(self, X: Mapping[Any, Any]) -> bool:
-        """Whether a dict holds a value for each column, and not a sequence of them."""
-        return not is_sparse(X) and all(
+        """Whether a dict mostly holds one value for a column, and not a sequence. The odd one out gets the blame."""
+        singles = [
             is_single_value(X[name])
             or (recipe["kind"] == "vector" and is_vector(X[name]) and _is_flat(X[name], len(recipe["mean"])))
             for name, recipe in self._recipes.items()
             if name in X
-        )
+        ]
+        return 2 * sum(singles) > len(singles)
 
     def _encode_records(self, records: Sequence[Any]) -> Any:
         required = [coder.name for coder in self._coders if not coder.flagged]

@@ -1,5 +1,7 @@
 """Standardisation of each feature to mean 0 and variance 1."""
 
+from __future__ import annotations
+
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -8,6 +10,7 @@ from fastml._core.data.resolution import column_precisions, is_constant, measure
 from fastml._core.data.scaling import SAFE, units_of
 from fastml._core.data.sparse import Matrix, is_sparse
 from fastml._core.data.validation import Array, as_flag, as_matrix, fitted_array, refuse_not_finite
+from fastml._core.docstrings import documented
 from fastml._core.estimator import Transformer, as_sample_weight, public
 from fastml._core.linalg.samples import FEW_ROWS, float_type, rough_mean
 from fastml._core.storage import State, Upgrades
@@ -23,7 +26,7 @@ class ColumnMoments(NamedTuple):
     mean: Array
     deviation: Array
 
-    def merge(self, other: "ColumnMoments") -> "ColumnMoments":
+    def merge(self, other: ColumnMoments) -> ColumnMoments:
         """Those of both sets of rows together, with no square that could overflow.
 
         See Chan, Golub and LeVeque (1983), "Algorithms for computing the sample variance: analysis and
@@ -92,6 +95,7 @@ def _taken_as_exact(state: State) -> State:
 
 
 @public
+@documented
 class StandardScaler(Transformer):
     """Subtracts each feature's mean and divides by its standard deviation, or by 1 if only rounding varies it.
 
@@ -99,10 +103,30 @@ class StandardScaler(Transformer):
 
     Parameters
     ----------
-    with_mean, with_std
-        Whether to subtract, and whether to divide. Sparse X needs `with_mean=False`, and gives a sparse result.
-    copy
-        This changes nothing: X is never modified.
+    copy : bool, default=True
+        It changes nothing, as X is never modified.
+    with_mean : bool, default=True
+        Whether to subtract the mean. Sparse X needs False, and then gives a sparse result.
+    with_std : bool, default=True
+        Whether to divide by the standard deviation.
+
+    Attributes
+    ----------
+    mean_ : ndarray of shape (n_features,) or None
+        Each feature's mean; None if neither `with_mean` nor `with_std` is set.
+    var_ : ndarray of shape (n_features,) or None
+        Each feature's variance; None without `with_std`.
+    scale_ : ndarray of shape (n_features,) or None
+        What each feature is divided by; None without `with_std`.
+    n_samples_seen_ : float or ndarray of shape (n_features,)
+        The total weight of the rows so far. If NaN makes that differ between features, there is one for each.
+    {n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> from fastml.preprocessing import StandardScaler
+    >>> StandardScaler().fit_transform([[1, 100], [3, 500]]).tolist()
+    [[-1.0, -1.0], [1.0, 1.0]]
     """
 
     mean_: Any
@@ -130,7 +154,16 @@ class StandardScaler(Transformer):
         return tags
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Measure the features of X."""
+        """Measure the features of X.
+
+        Parameters
+        ----------
+        {X.sparse, y.ignored, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         if is_sparse(X):
             return self._commit(X, X.shape[-1], **self._sparse_state(X, sample_weight, resume=False))
         points = as_matrix(X, "X")
@@ -141,7 +174,16 @@ class StandardScaler(Transformer):
         return self._commit(X, points.shape[1], **state)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows to those already measured."""
+        """Add rows to those already measured.
+
+        Parameters
+        ----------
+        {X.sparse, y.ignored, sample_weight}
+
+        Returns
+        -------
+        {self}
+        """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
         if is_sparse(X):
@@ -200,7 +242,19 @@ class StandardScaler(Transformer):
         return mean, scale
 
     def transform(self, X: Any, copy: bool | None = None) -> Any:
-        """X in standard units."""
+        """Put X in standard units.
+
+        Parameters
+        ----------
+        {X.sparse}
+        copy : bool, default=None
+            It changes nothing, as X is never modified.
+
+        Returns
+        -------
+        ndarray or sparse matrix of shape (n_samples, n_features)
+            The scaled samples. They are float32 if X is, and otherwise float64.
+        """
         if is_sparse(X):
             return self._scale_sparse(X, False)
         points = self._like_fitted(X)
@@ -217,13 +271,35 @@ class StandardScaler(Transformer):
         return result.astype(float_type(points), copy=False)
 
     def inverse_transform(self, X: Any, copy: bool | None = None) -> Any:
-        """Standard units back in those of the features."""
+        """Go back from standard units to those of the features.
+
+        Parameters
+        ----------
+        {X.sparse}
+        copy : bool, default=None
+            It changes nothing, as X is never modified.
+
+        Returns
+        -------
+        ndarray or sparse matrix of shape (n_samples, n_features)
+            The samples as they were. They are float32 if X is, and otherwise float64.
+        """
         if is_sparse(X):
             return self._scale_sparse(X, True)
         return _standardise(self._like_fitted(X), *self._mean_and_scale(), True)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The names of the columns of `transform`, which are those of the features."""
+        """Name the columns of `transform`.
+
+        Parameters
+        ----------
+        {input_features}
+
+        Returns
+        -------
+        ndarray of str
+            The names of the features.
+        """
         self._require_fitted()
         numbered = [f"x{j}" for j in range(len(self._numbered_names(self.n_features_in_, input_features)))]
         names = vars(self).get("feature_names_in_", numbered) if input_features is None else input_features

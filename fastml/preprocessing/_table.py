@@ -102,6 +102,8 @@ def read_table(X: Any, wanted: Collection[Hashable] | None = None) -> dict[Hasha
         raise TypeError(f"X is lazy. Pass X.{step}().")
     if isinstance(X, Mapping):
         given = X
+    elif isinstance(X, (list, tuple)) and not X:
+        raise ValueError("X is empty, and must have at least one row.")
     elif (names := stored_names(X)) is not None:
         given = dict(zip(names, stored_columns(X), strict=True))
         if len(given) < len(names):

@@ -251,6 +251,12 @@ def test_a_gap_in_a_frame_names_the_column(call, rng):
         ENTRIES[call].call(frame)
 
 
+@pytest.mark.parametrize("form", [list, pd.Series, pl.Series])
+def test_a_regressor_given_labels_points_to_classifiers(form):
+    with pytest.raises(ValueError, match="use a classifier"):
+        LinearRegression().fit([[0], [1]], form(["no", "yes"]))
+
+
 def test_an_array_does_not_take_an_earlier_frames_names():
     frame = pd.DataFrame({"a": [1.0, 2], "b": [3.0, 5]})
     LinearRegression().fit(frame, [0, 1])

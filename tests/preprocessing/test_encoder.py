@@ -170,6 +170,16 @@ def test_records_may_leave_out_only_what_was_missing_in_fit(copies):
             encoder.transform([{"age": 5}] * copies + [bad])
 
 
+def test_one_record_and_none():
+    table = pd.DataFrame({"age": [20, 40], "pet": ["cat", "dog"], "rooms": [1, 2]})
+    encoder = TableEncoder().fit(table)
+    assert_array_equal(encoder.transform(table.iloc[1]), encoder.transform(table)[1:])
+    with pytest.raises(ValueError, match="'age' holds vectors, where a number is expected"):
+        encoder.transform({"age": [1, 2], "pet": "cat", "rooms": 1})
+    with pytest.raises(ValueError, match="X is empty"):
+        encoder.transform([])
+
+
 def test_gower_takes_records():
     assert_array_equal(gower_distances([{"a": 1, "b": "x"}, {"a": 3}], [{"a": 2, "b": "y"}]), [[0.75], [0.5]])
 

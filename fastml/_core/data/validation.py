@@ -55,9 +55,7 @@ def as_array(data: Any, name: str, *, half: bool = False) -> Array:
     elif kind not in "biuf":
         what = "text" if kind in "SUT" else f"values of type {array.dtype}"
         where = f", as in column {names[0]!r}" if (names := column_names(data)) else ""
-        raise ValueError(
-            f"{name} holds {what}{where}; convert it to numbers first." + f" {_ENCODE}" * (array.ndim == 2)
-        )
+        raise ValueError(f"{name} holds {what}{where}; convert it to numbers first.{_remedy(array, name)}")
     dtype = array.dtype.newbyteorder("=")
     if dtype not in _NATIVE and not (half and dtype == np.float16):
         dtype = np.dtype(np.float32 if dtype.itemsize < 4 else np.float64)
@@ -185,14 +183,20 @@ def _from_objects(objects: Array, name: str, data: Any) -> Array:
             numbers[position] = math.nan if value is None or type(value).__name__ == "NAType" else float(value)
         except (TypeError, ValueError, OverflowError) as error:
             index = np.unravel_index(position, objects.shape)
-            place = _describe(index, column_names(data)) + f": {error}."
-            if isinstance(value, Mapping) and objects.ndim < 2:
-                place += f" Records, and dicts of columns, become a matrix with {_ENCODER}."
-            elif objects.ndim == 2 and not isinstance(error, OverflowError):
-                place += f" {_ENCODE}"
+            place = _describe(index, column_names(data))
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"{name} holds {value!r:.40} at {place}") from None
+            raise kind(f"{name} holds {value!r:.40} at {place}: {error}.{_remedy(objects, name)}") from None
     return numbers.reshape(objects.shape)
+
+
+def _remedy(array: Array, name: str) -> str:
+    """A sentence on what to do with input that is not numbers, if there is more to say than to convert it."""
+    first = array.flat[0] if array.size else None
+    if array.ndim == 2:
+        return f" {_ENCODE}"
+    if isinstance(first, Mapping):
+        return f" Records, and dicts of columns, become a matrix with {_ENCODER}."
+    return " To predict labels, use a classifier." if name == "y" and isinstance(first, str) else ""
 
 
 def first_place(flags: Array) -> str:
