@@ -266,7 +266,7 @@ class PCA(decomposition.PCA):
             X, d, **{name: value.astype(dtype) if hasattr(value, "astype") else value for name, value in state.items()}
         )
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
+    def fit_transform(self, X: Any, y: Any = None) -> Any:  # type: ignore[override]
         """Fit, and transform the same samples.
 
         Parameters

@@ -231,7 +231,9 @@ def _classes_in(block: Array, labels: Any, weights: Array | None) -> Array:
 def _codes(classes: Array, labels: Any, weights: Array | None = None) -> Array:
     """Each row's class; if there are weights, as records of both, which pass through a merge together."""
     codes = classes.searchsorted(_as_labels(labels))
-    return codes if weights is None else np.rec.fromarrays([codes, weights], names="code, weight").view(np.ndarray)
+    if weights is None:
+        return codes
+    return np.asarray(np.rec.fromarrays([codes, weights], [("code", np.intp), ("weight", np.float64)]))
 
 
 def _vote(found: Found, count: Callable[..., Array], weights: Any, n_classes: int) -> Array:

@@ -130,7 +130,7 @@ def _read_column(name: Hashable, values: Any) -> Column:
     if getattr(values, "ndim", 1) > 1 or holds_vectors(values):
         label = f"Column {name!r}"
         vectors = as_array(stack_vectors(values, label), label).astype(np.float64, copy=False)
-        return Column(name, vectors, np.isnan(vectors).any(axis=1), declared="vector")
+        return Column(name, vectors, np.asarray(np.isnan(vectors).any(axis=1)), declared="vector")
     declared = order = None
     if is_series(values):
         declared = "category" if is_categorical(values) else "boolean" if is_boolean(values) else None

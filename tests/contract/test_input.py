@@ -9,13 +9,14 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from entry_points import ENTRIES
-from numpy.testing import assert_allclose, assert_array_equal
+from entry_points import ENTRIES, TABLE
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from scipy import sparse
 
 from fastml._core.data.validation import as_matrix, require_finite
 from fastml.cluster import KMeans
 from fastml.distance import pdist
+from fastml.ensemble import HistGradientBoostingClassifier
 from fastml.linear_model import LinearRegression
 from fastml.metrics import silhouette_score
 from fastml.mixture import GaussianMixture
@@ -195,6 +196,23 @@ def test_vectors_beside_other_columns_are_named_features(form):
         assert model.predict(frame).shape == (8,)
     with pytest.raises(ValueError, match=r"Column 'title' of X holds .*TableEncoder"):
         KNeighborsClassifier().fit(frame_of(emb=form(VECTORS), title=list("abcdefgh")), y)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("call", [name for name, entry in ENTRIES.items() if entry.takes != TABLE])
+def test_every_entry_point_takes_a_frame_of_vectors(call, rng):
+    X = rng.random((40, 3))
+    assert_equal(ENTRIES[call].call(pd.DataFrame({"emb": list(X[:, :2]), "x": X[:, 2]})), ENTRIES[call].call(X))
+
+
+@pytest.mark.parametrize("kind", [DecisionTreeClassifier, HistGradientBoostingClassifier])
+def test_names_are_checked_before_categories(kind):
+    table = pd.DataFrame({"sky": ["sun", "fog"] * 20, "wind": range(40)})
+    model = kind(categorical_features=["sky"]).fit(table, [0, 1] * 20)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(table[["wind", "sky"]])
+    with pytest.raises(ValueError, match="now missing:\n- wind"):
+        model.predict(table[["sky"]])
 
 
 def test_vectors_as_lists_and_tuples():

@@ -85,7 +85,7 @@ def columns_of(frame: Any) -> Iterator[Any]:
 
 def is_vector(value: Any) -> bool:
     """Whether a cell is a list or an array. A tuple may as well be an id or a category."""
-    return isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    return isinstance(value, list) or (has(value, "__array__") and getattr(value, "ndim", 0) > 0)
 
 
 def first_present(column: Any) -> Any:

@@ -214,7 +214,8 @@ def _describe(index: tuple[Any, ...], names: list[Any] | None = None) -> str:
 
 def _names_at(index: tuple[Any, ...], shape: tuple[int, ...], name: str) -> list[Any] | None:
     """The names of a recent frame that has this shape and no finite number in this place; this argument's first."""
-    for frame in (_frames.get(name), *_frames.copy().values()):
+    recent = dict(_frames.copy())
+    for frame in (recent.pop(name, ()), *recent.values()):
         if (names := column_names(frame)) is not None and (len(frame), len(names)) == shape:
             value = np.asarray(list(columns_of(frame))[index[1]])[index[0]]
             if is_missing(value) or value in (math.inf, -math.inf):
