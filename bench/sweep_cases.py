@@ -265,7 +265,12 @@ CASES = [
         for path in ("neural_network.MLPClassifier", "neural_network.MLPRegressor")
     ),
     estimator("linear_model.LogisticRegressionCV", lambda n, d: 30 * n * (3000 + 50 * d) + 1e5 * d, classes=True),
-    Case("ImplicitALS", lambda f, X, y: f("recommend.ImplicitALS")(16, max_iter=5).fit(X), products_of_clicks, clicks),
+    Case(
+        "ImplicitALS",
+        lambda f, X, y: f("recommend.ImplicitALS")(16, regularization=0.01, max_iter=5).fit(X),
+        products_of_clicks,
+        clicks,
+    ),
     Case("knapsack", lambda f, problem, y: f("knapsack.solve")(*problem), lambda n, d: 1e6 * n, items),
     estimator("preprocessing.TableEncoder", lambda n, d: d * (5e5 + 300 * n), "transform")._replace(
         prepare=with_categories

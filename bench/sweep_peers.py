@@ -97,10 +97,10 @@ def boosters(library: str) -> Find:
     return {f"ensemble.HistGradientBoosting{kind}": partial(booster, library) for kind in kinds}.__getitem__
 
 
-def implicit_als(n_factors: int, max_iter: int) -> Any:
+def implicit_als(n_factors: int, regularization: float, max_iter: int) -> Any:
     def fit(matrix: Any) -> None:
         with use("threadpoolctl.threadpool_limits")(1, "blas"):
-            model = use("implicit.cpu.als.AlternatingLeastSquares")(n_factors, iterations=max_iter)
+            model = use("implicit.cpu.als.AlternatingLeastSquares")(n_factors, regularization, iterations=max_iter)
             model.fit(matrix, show_progress=False)
 
     return SimpleNamespace(fit=fit)

@@ -72,6 +72,7 @@ MODELS = [
     preprocessing.TableEncoder(),
     recommend.ExplicitALS(2),
     recommend.ImplicitALS(2),
+    recommend.MostPopular(),
     svm.LinearSVC(),
     svm.LinearSVR(),
     svm.SVC(),
