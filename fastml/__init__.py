@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from fastml._core.runtime.config import show_config
     from fastml._core.runtime.threads import threads
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _TOPICS = (
     "backend",

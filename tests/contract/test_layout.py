@@ -16,7 +16,7 @@ LAYERS = [
     *([f"_kernels.{room}"] for room in KERNELS),
     [f"_kernels.{room}" for room in FAMILIES],
     ["_kernels.boosting", "_kernels.density"],  # on the stored tree, and on the spanning tree
-    ["_core.docstrings", "_core.runtime", "_core.storage"],
+    ["_core.display", "_core.docstrings", "_core.runtime", "_core.storage"],
     ["_core.data"],
     ["_core.arithmetic", "_core.drawing", "_core.estimator", "_core.folds", "_core.geometry", "_core.linalg"],
     ["_core.linear_classifier", "_core.optimise", "_core.trees"],
