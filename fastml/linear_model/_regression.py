@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, Self, assert_never
 
 import numpy as np
@@ -30,7 +31,7 @@ from fastml._core.storage import Upgrades
 from fastml.linear_model._base import LinearModel, anchor_of, intercepts_of, read_samples
 from fastml.linear_model._direct import Fit, solve_tall, solve_wide
 from fastml.linear_model._glossary import documented
-from fastml.linear_model._iterative import solve_iteratively
+from fastml.linear_model._iterative import solve_briefly, solve_iteratively
 from fastml.linear_model._nonnegative import solve_nonnegative
 from fastml.linear_model._plan import LeastSquaresPlan, plan_least_squares
 from fastml.linear_model._summary import Summary, gather_evidence, summarise
@@ -74,6 +75,8 @@ class LeastSquares(LinearModel):
             if self.positive:
                 fit = solve_nonnegative(samples, alpha, lambda part: self._solve_freely(part, alpha, max_iter)[0])
                 return fit, None
+            if brief := solve_briefly(samples, alpha):
+                return brief, None
             return self._solve_freely(samples, alpha, max_iter)
 
     def _solve_freely(self, samples: Samples, alpha: float, max_iter: int | None) -> tuple[Fit, dict[str, Any] | None]:
@@ -98,7 +101,8 @@ class LeastSquares(LinearModel):
 def in_user_units(fit: Fit) -> tuple[Array, Array]:
     """The coefficients, a row to a target, and the intercepts from the samples' base."""
     units, d = fit.samples.units, len(fit.coef)
-    return fit.coef.T * (units[d:, None] / units[:d]), fit.intercept * units[d:]
+    coef = fit.coef.T if (units == 1).all() else fit.coef.T * (units[d:, None] / units[:d])
+    return coef, fit.intercept * units[d:]
 
 
 def model_state(samples: Samples, coef: Array, level: Array, dtype: type, vector: bool) -> dict[str, Any]:
@@ -264,7 +268,7 @@ class Ridge(LeastSquares):
     max_iter : int, default=None
         The most steps for sparse X of over 1,000 columns, which is iterated. None sets a limit from its size.
     tol : float, default=1e-4
-        That iteration goes on until the relative gradient is ``tol / 10_000``. Other fits are direct.
+        That iteration goes on until the relative gradient is ``tol / 10_000``. Other fits ignore both.
     solver : str, default="auto"
         Any of scikit-learn's names, as a hint. The method is picked from the data.
     {positive, random_state.unused, verbose}
@@ -325,7 +329,15 @@ class Ridge(LeastSquares):
         samples, dtype, vector = self._samples(X, y, sample_weight)
         return self._commit(X, samples.X.shape[1], **self._state(samples, dtype, vector, max_iter))
 
-    def _state(self, samples: Samples, dtype: type, vector: bool, max_iter: int | None = None) -> dict[str, Any]:
+    def _state(
+        self,
+        samples: Samples,
+        dtype: type,
+        vector: bool,
+        max_iter: int | None = None,
+        refit: Callable[[float], Fit | None] | None = None,
+    ) -> dict[str, Any]:
+        """`refit` may know a cheaper way to fit all the targets under one penalty."""
         d, count = samples.X.shape[1], samples.Y.shape[1]
         given = as_array(self.alpha, "alpha").ravel()
         alphas = as_weights(given.repeat(count) if len(given) == 1 else given, "alpha", count)
@@ -333,7 +345,8 @@ class Ridge(LeastSquares):
         order = alphas.argsort(kind="stable")
         for chosen in np.split(order, np.diff(alphas[order]).nonzero()[0] + 1):  # the targets that share a penalty
             part = samples if len(chosen) == count else samples.with_targets(chosen)
-            fit, _ = self._solve(part, float(alphas[chosen[0]]), max_iter)
+            alpha = float(alphas[chosen[0]])
+            fit = (refit(alpha) if refit and part is samples else None) or self._solve(part, alpha, max_iter)[0]
             coef[chosen], level[chosen] = in_user_units(fit)
             steps[chosen] = 1 if fit.steps is None else fit.steps
         state = model_state(samples, coef, level, dtype, vector)

@@ -19,7 +19,7 @@ from fastml._core.runtime.progress import progress
 from fastml.linear_model._base import LinearModel, read_samples
 from fastml.linear_model._direct import solve_tall
 from fastml.linear_model._glossary import documented
-from fastml.linear_model._leave_one_out import leave_one_out
+from fastml.linear_model._leave_one_out import Errors, leave_one_out
 from fastml.linear_model._plan import LeastSquaresPlan, plan_least_squares
 from fastml.linear_model._regression import Ridge, in_user_units, model_state
 
@@ -117,17 +117,20 @@ class RidgeCV(LinearModel):
         n, d = points.shape
         data = _Data(X, points, as_targets(y, n), as_sample_weight(sample_weight, n), self.fit_intercept)
         samples = data.samples()
-        stored = {}
+        stored, refit = {}, None
         with progress(self.verbose, type(self).__name__, nested=False) as report:
             if self.cv is None:
-                scores, results = self._leave_one_out(data, samples, alphas, scorer)
+                errors = self._errors(samples, alphas, scorer)
+                scores, results = self._scores(errors, data, samples, alphas, scorer)
+                refit = errors.refit
                 stored = {} if results is None else {"cv_results_": results}
             else:
                 scores = _by_folds(data, make_folds(self.cv, X, y), alphas, scorer, report)
         best = np.where(np.isnan(scores), -np.inf, scores).argmax(axis=-1)
         alpha = alphas[best] if best.size > 1 else alphas[best].item()
         best_score = np.take_along_axis(scores, best[..., None], axis=-1)[..., 0][()]
-        state = Ridge(alpha, fit_intercept=self.fit_intercept)._state(samples, float_type(points), data.y.ndim == 1)
+        ridge = Ridge(alpha, fit_intercept=self.fit_intercept)
+        state = ridge._state(samples, float_type(points), data.y.ndim == 1, refit=refit)
         del state["n_iter_"], state["solver_"]
         return self._commit(X, d, **state, **stored, alpha_=alpha, best_score_=best_score)
 
@@ -141,15 +144,18 @@ class RidgeCV(LinearModel):
             raise ValueError(f"alphas[{bad}] == {alphas[bad]}, must be {bound} 0.0 and finite.")
         return alphas
 
-    def _leave_one_out(
-        self, data: _Data, samples: Samples, alphas: Array, scorer: Scorer | None
+    def _errors(self, samples: Samples, alphas: Array, scorer: Scorer | None) -> Errors:
+        """Of each row when it is left out, for the distinct penalties in rising order."""
+        if samples.X.shape[0] < 2:
+            raise ValueError("Leaving out a row needs at least 2 of positive weight, but X has 1 sample.")
+        return leave_one_out(samples, np.unique(alphas), self.store_cv_results or scorer is not None)
+
+    def _scores(
+        self, errors: Errors, data: _Data, samples: Samples, alphas: Array, scorer: Scorer | None
     ) -> tuple[Array, Array | None]:
         """Each penalty's score, in a row for each target if they choose apart; and `cv_results_` if it is wanted."""
         n, d = samples.X.shape
-        if n < 2:
-            raise ValueError("Leaving out a row needs at least 2 of positive weight, but X has 1 sample.")
-        rising, places = np.unique(alphas, return_inverse=True)
-        errors = leave_one_out(samples, rising, self.store_cv_results or scorer is not None)
+        places = np.unique(alphas, return_inverse=True)[1]
         units = errors.samples.units[d:, None]
         apart = self.alpha_per_target and data.y.ndim == 2
         present = np.ones(len(data.y), bool) if data.weights is None else data.weights / samples.weight_unit > 0

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from fastml.linear_model import Ridge, _regression
+from fastml import threads
+from fastml.linear_model import LinearRegression, Ridge, RidgeCV, _regression
 from fastml.linear_model._plan import LeastSquaresPlan, plan_least_squares
 
 
@@ -40,3 +41,59 @@ def test_each_plan_finds_the_shortest_best_fit(plan, shape, alpha, monkeypatch, 
     assert (model.solver_ == "sparse_cg") == (plan is LeastSquaresPlan.CONJUGATE_GRADIENTS)
     assert_allclose(model.coef_, expected, atol=1e-9)
     assert model.intercept_ == pytest.approx(y.mean() - X.mean(axis=0) @ expected, abs=1e-9)
+
+
+def scattered(rng, n, d):
+    """Sparse but for a column far from zero and a constant one, with a second target that is all noise."""
+    X = rng.random((n, d)) * (rng.random((n, d)) < 0.01)
+    X[:, 0], X[:, 1] = 1e4 + rng.normal(size=n), 3
+    return X, np.column_stack([X @ rng.normal(size=d), np.zeros(n)]) + rng.normal(size=(n, 2))
+
+
+@pytest.mark.parametrize("shape", [(1500, 500), (400, 700)])
+@pytest.mark.parametrize("alpha", [1, 1e12])
+@pytest.mark.parametrize("dtype", ["d", "f"])
+def test_a_sparse_ridge_that_is_iterated_instead_is_still_the_optimum(shape, alpha, dtype, rng):
+    (X, Y), weights = scattered(rng, *shape), rng.integers(3, size=shape[0])
+    X = X.astype(dtype)
+    with threads(1):
+        model = Ridge(alpha, tol=0.1, max_iter=1).fit(sparse.csr_array(X), Y, weights)
+    exact = Ridge(alpha).fit(X, Y, weights)
+    assert (model.solver_, exact.solver_) == ("sparse_cg", "cholesky")
+    for found, expected in zip(model.coef_, exact.coef_, strict=True):
+        assert_allclose(found, expected, atol=1e-7 * np.abs(expected).max(), rtol=1e-6)
+    assert_allclose(model.predict(X), exact.predict(X), atol=1e-6 if dtype == "d" else 1e-2)
+    with threads(3):
+        assert_array_equal(Ridge(alpha).fit(sparse.csr_array(X), Y, weights).coef_, model.coef_)
+
+
+@pytest.mark.parametrize("alpha", [1e-5, 1e-12])
+def test_a_sparse_ridge_that_iterating_cannot_prove_is_factorised(alpha, rng):
+    X, Y = scattered(rng, 1500, 500)
+    X[:, 250:] = X[:, :250] * (1 + 10.0 ** rng.uniform(-5, -1, 250) * rng.normal(size=(1500, 250)))
+    X = X[:, np.r_[2:250, 252:500]]
+    model = Ridge(alpha).fit(sparse.csr_array(X), Y)
+    assert model.solver_ == "cholesky"
+    assert_allclose(model.predict(X), Ridge(alpha).fit(X, Y).predict(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.parametrize("scale", [1, 1e-120])
+def test_a_wide_search_for_the_penalty_fits_as_ridge_does_without_it(centred, scale, monkeypatch, rng):
+    X, Y, weights = rng.normal(3, size=(40, 90)) * scale, rng.normal(size=(40, 2)), 5 * rng.random(40)
+    expected = Ridge(20 * scale**2, fit_intercept=centred).fit(X, Y, weights)
+    monkeypatch.delattr(_regression, "solve_wide")
+    model = RidgeCV([20 * scale**2], fit_intercept=centred).fit(X, Y, weights)
+    assert_allclose(model.coef_ * scale, expected.coef_ * scale, atol=1e-12)
+    assert_allclose(model.intercept_, expected.intercept_, atol=1e-11)
+
+
+@pytest.mark.parametrize("shift", [0, 3])
+def test_working_sets_find_the_positive_columns_of_wide_data_in_one_fit(shift, monkeypatch, rng):
+    X, y = rng.normal(shift, size=(60, 700)), rng.normal(size=60)
+    fits, solve = [], _regression.solve_tall
+    monkeypatch.setattr(_regression, "solve_tall", lambda *arguments: fits.append(1) or solve(*arguments))
+    model = LinearRegression(positive=True, fit_intercept=False).fit(X, y)
+    assert len(fits) == 1
+    assert model.coef_.min() == 0
+    assert (X.T @ (y - model.predict(X))).max() < 1e-11
