@@ -72,6 +72,15 @@ def test_threads_fit_their_own_models_and_ask_a_shared_one(name):
             assert_array_equal(found, expected)
 
 
+@pytest.mark.skipif(not FREE_THREADED, reason="with the GIL, the contract's own test of threads covers it")
+@pytest.mark.parametrize("name", [name for name in ENTRIES if name not in MODELS])
+def test_threads_call_a_function_on_the_same_array(name):
+    expected = ENTRIES[name].call(X)
+    for _ in range(REPEATS):
+        for found in at_once(lambda _: ENTRIES[name].call(X)):
+            assert_array_equal(found, expected)
+
+
 @pytest.mark.parametrize("d", [3, 40], ids=["tree", "codes"])
 def test_threads_race_to_build_an_index(d):
     points = sample("blobs", 4000, d)

@@ -9,7 +9,18 @@ from fastml._kernels.base import pool
 
 
 def show_config() -> None:
-    """Print the instruction set and thread count in use, and the versions of fastml, Python and NumPy."""
+    """Print the instruction set and thread count in use, and the versions of fastml, Python and NumPy.
+
+    Examples
+    --------
+    >>> import fastml
+    >>> fastml.show_config()
+    fastml: ...
+    instruction set: ...
+    threads: ...
+    Python: ...
+    NumPy: ...
+    """
     from fastml import __version__
 
     print(f"fastml: {__version__}")
