@@ -10,19 +10,20 @@ from fastml._core.data.scaling import common_unit
 from fastml._core.data.sparse import Csr, Matrix, dense, lent
 from fastml._core.data.validation import Array, as_matrix, require_choice, require_finite
 from fastml._core.geometry.metric import SQUARED_EUCLIDEAN, bind
-from fastml._core.geometry.prefilter import prefilter_pays_for_kmeans
-from fastml._core.geometry.tiles import encode, point_tile
+from fastml._core.geometry.tiles import point_tile
 from fastml._core.linalg.samples import float_type
 from fastml._core.runtime.limits import require_memory, require_time
 from fastml._kernels.arrays.rows import Rows
 from fastml._kernels.cluster.assignment import Assignment
+from fastml._kernels.cluster.box_filter import BoxFilter
 from fastml._kernels.cluster.kmeans_plusplus import choose_seeds
 from fastml._kernels.cluster.lloyd import run_lloyd
+from fastml._kernels.cluster.point_codes import PointCodes
 from fastml._kernels.cluster.sums import ClusterSums
 from fastml._kernels.cluster.yinyang import Yinyang
+from fastml._kernels.cluster.z_order import z_order
 from fastml._kernels.distance.centre_tile import CentreTile
-from fastml._kernels.distance.quantised_tile import QuantisedTile
-from fastml.cluster._plan import FULL_SCAN, plan_assignment
+from fastml.cluster._plan import FULL_SCAN, Codes, choose_codes, plan_assignment
 from fastml.hierarchy import leaves_list, linkage
 
 SQUARES = SQUARED_EUCLIDEAN.formula
@@ -33,6 +34,7 @@ _SAMPLE_SIZES = (32, 256)
 _ROWS_PER_SAMPLED = 128
 _BEYOND_FARTHEST = 1.3
 _BEYOND_MEDIAN = 16
+_TRIMMED = 100  # the grid that orders the points leaves out one in so many of the sample, at each end of each feature
 
 
 class Solution(NamedTuple):
@@ -123,17 +125,36 @@ class Dataset:
             values *= self.weights
         return float(values.sum())
 
+    def _sample(self) -> Array:
+        size = min(max(self.n // _ROWS_PER_SAMPLED, _SAMPLE_SIZES[0]), _SAMPLE_SIZES[1])
+        return self.as_centres(self.X[np.arange(size) * self.n // size])
+
+    @cached_property
+    def _z_order(self) -> Array:
+        sample = np.sort(self._sample(), axis=0)
+        n_trimmed = len(sample) // _TRIMMED
+        return z_order(self.rows, sample[n_trimmed], sample[-1 - n_trimmed])
+
     @cached_property
     def _ball(self) -> tuple[Array, float] | None:
-        """The origin and radius of a ball that holds all but a few outlying points, unless they seem to be one point."""
-        size = min(max(self.n // _ROWS_PER_SAMPLED, _SAMPLE_SIZES[0]), _SAMPLE_SIZES[1])
-        sample = self.as_centres(self.X[np.arange(size) * self.n // size])
+        """The origin and radius of a ball that holds all but a few outliers, unless the points seem to be one."""
+        sample = self._sample()
+        size = len(sample)
         with np.errstate(all="ignore"):  # rows that are predicted may have any size
             nearer_half = _lengths(sample - sample.mean(axis=0)).argsort()[: size // 2]
             origin = sample[nearer_half].mean(axis=0)
             lengths = np.sort(_lengths(sample - origin))
             radius = min(_BEYOND_FARTHEST * lengths[-1], _BEYOND_MEDIAN * lengths[size // 2] or math.inf)
         return (origin, radius) if 1e-100 < radius < 1e100 else None
+
+    @cached_property
+    def _stored_codes(self) -> PointCodes | None:
+        return self._ball and PointCodes(self.rows, *self._ball, stored=True)
+
+    def _codes(self, kind: Codes | None) -> PointCodes | None:
+        if kind == "fresh":
+            return self._ball and PointCodes(self.rows, *self._ball, stored=False)
+        return self._stored_codes if kind else None
 
     @cached_property
     def variance(self) -> float:
@@ -157,10 +178,8 @@ class Dataset:
         """The rows that greedy k-means++ picks."""
         first = int(self.draw(random, 1)[0])
         draws = random.random_sample((k - 1, n_trials or 2 + int(math.log(k))))
-        pays = self._dense and prefilter_pays_for_kmeans(self.n, self.d, k, 2)
-        codes = encode(self.rows, True) if pays else None
-        prefilter = None if codes is None else QuantisedTile(SQUARES, codes, codes)
-        return choose_seeds(point_tile(SQUARES, self.rows, self.rows), prefilter, self.weights, first, draws)
+        kind = choose_codes(self.n, self.d, k, self.rows.array.itemsize, True) if self._dense else None
+        return choose_seeds(point_tile(SQUARES, self.rows, self.rows), self._codes(kind), self.weights, first, draws)
 
     def start(self, init: Any, k: int, random: np.random.RandomState) -> Array:
         """Starting centres from a name, a function or an array."""
@@ -186,12 +205,15 @@ class Dataset:
             tile = CentreTile(tile)
         require_time(tile.cost * self.n * k, "One round of k-means", "Use fewer clusters.")
         itemsize = self.rows.array.itemsize
-        plan = plan_assignment(self.n, self.d, k, itemsize=itemsize, dense=self._dense, iterated=iterated)
+        plan = plan_assignment(
+            self.n, self.d, k, itemsize=itemsize, dense=self._dense, iterated=iterated, spherical=self.spherical
+        )
         if plan == FULL_SCAN:
             return Assignment(tile, k)
+        if plan.boxes:
+            return BoxFilter(tile, self._z_order)
         members = _in_groups(centres, plan.group_size) if plan.group_size else np.arange(k)
-        ball = self._ball if plan.codes else None
-        return Yinyang(tile, members, plan.group_size or k, plan.bounds_below, ball, plan.codes == "stored")
+        return Yinyang(tile, members, plan.group_size or k, plan.bounds_below, self._codes(plan.codes))
 
     def assign(self, centres: Array) -> Assignment:
         """Each row's nearest centre."""
@@ -215,6 +237,6 @@ def _lengths(vectors: Array) -> Array:
 
 
 def _in_groups(centres: Array, size: int) -> Array:
-    """The centres' numbers, of which each `size` are a group in rising order. They are runs of leaves of Ward's tree."""
+    """The centres' numbers. Each `size` of them are a run of leaves of Ward's tree, put in rising order."""
     leaves = leaves_list(linkage(centres, "ward")).astype(np.intp)
     return leaves[np.lexsort((leaves, np.arange(len(leaves)) // size))]

@@ -4,7 +4,14 @@ import math
 from typing import Literal, NamedTuple
 
 from fastml._kernels.cluster.assignment import full_scan_cycles
-from fastml._kernels.cluster.yinyang import short_code_bytes
+from fastml._kernels.cluster.box_filter import MOST_FEATURES
+from fastml._kernels.cluster.point_codes import short_code_bytes
+
+Codes = Literal["stored", "fresh"]
+
+# Boxes spare most points their scan, and cost a sort.
+BOXES_LEAST_POINTS = 20_000
+BOXES_LEAST_CENTRES = 16
 
 # 16-bit codes make each term of a distance about 8 times cheaper. They cost their encoding, and bounds for each point.
 CODES_LEAST_FEATURES = 4
@@ -40,17 +47,20 @@ class AssignmentPlan(NamedTuple):
     """Bounds are kept after the first round in which the share of the points that move is below `bounds_below`.
 
     With bounds, dense points may be scanned by their 16-bit `codes`, and the centres be in groups of `group_size`.
+    Without bounds, dense points of a few features may be in `boxes`.
     """
 
     bounds_below: float
-    codes: Literal["stored", "fresh"] | None = None
+    codes: Codes | None = None
     group_size: int | None = None
+    boxes: bool = False
 
 
 FULL_SCAN = AssignmentPlan(NEVER)
+BOXES = AssignmentPlan(NEVER, boxes=True)
 
 
-def choose_codes(n: int, d: int, k: int, itemsize: int, iterated: bool) -> Literal["stored", "fresh"] | None:
+def choose_codes(n: int, d: int, k: int, itemsize: int, iterated: bool) -> Codes | None:
     """Whether dense points are encoded once, in each pass, or not at all."""
     if not CODES_LEAST_FEATURES <= d <= CODES_MOST_FEATURES or k > CODES_MOST_CENTRES or n * k * d < CODES_LEAST_WORK:
         return None
@@ -78,8 +88,13 @@ def break_even_share(k: int, d: int) -> float:
     return saving / (CROSSINGS_PER_MOVE * (CROSSING_CYCLES + scan)) if saving > 0 else NEVER
 
 
-def plan_assignment(n: int, d: int, k: int, *, itemsize: int, dense: bool, iterated: bool) -> AssignmentPlan:
+def plan_assignment(
+    n: int, d: int, k: int, *, itemsize: int, dense: bool, iterated: bool, spherical: bool = False
+) -> AssignmentPlan:
     """`iterated` says that the k centres will move."""
+    boxes_pay = iterated and n >= BOXES_LEAST_POINTS and k >= BOXES_LEAST_CENTRES
+    if boxes_pay and dense and not spherical and d <= MOST_FEATURES:
+        return BOXES
     codes = choose_codes(n, d, k, itemsize, iterated) if dense else None
     room = d * itemsize + SPARE_BYTES - (short_code_bytes(d) if codes == "stored" else 0)
     group_size = choose_group_size(n, d, k, room, codes is not None) if dense and iterated else None

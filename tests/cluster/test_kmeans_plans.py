@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fastml import threads
 from fastml.cluster import KMeans, _dataset, kmeans_plusplus
-from fastml.cluster._plan import ALWAYS, FULL_SCAN, AssignmentPlan, plan_assignment
+from fastml.cluster._plan import ALWAYS, BOXES, FULL_SCAN, AssignmentPlan, plan_assignment
 from fastml.distance import cdist
 from fastml.metrics import _clustering, silhouette_samples
 
@@ -100,12 +100,52 @@ def test_sums_in_segments_ignore_the_threads(weighted, rng):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_seeds_are_the_same_with_and_without_the_prefilter(kind, monkeypatch):
+@pytest.mark.parametrize(("d", "k", "dtype"), [(1, 5, "f8"), (2, 30, "f8"), (3, 70, "f4")])
+def test_boxes_give_the_same_fit(kind, d, k, dtype):
+    X = sample(kind, 9001, d).astype(dtype)
+    start = X[:k].astype(float)
+    start[1] = start[0]
+    start[2] = 3.0 * np.abs(X).max()
+    with threads(3):
+        assert_same_fit(fit_by(BOXES, X, start), fit_by(FULL_SCAN, X, start))
+
+
+@pytest.mark.parametrize("n", [3, 65, 3000])
+@pytest.mark.parametrize("dtype", ["u1", "i8"])
+def test_boxes_of_few_integers(n, dtype):
+    X = sample("bytes", n, 3).astype(dtype)
+    assert_same_fit(fit_by(BOXES, X, X[:20]), fit_by(FULL_SCAN, X, X[:20]))
+
+
+def test_boxes_refuse_what_they_cannot_bound():
+    X = sample("normal", 100, 4)
+    with pytest.raises(ValueError, match="up to 3 features"):
+        fit_by(BOXES, X, X[:3])
+
+
+def seeds_by(codes, X, **options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_dataset, "choose_codes", lambda *sizes: codes)
+        return kmeans_plusplus(X, 30, random_state=0, **options)[1]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("n_local_trials", [None, 1, 35])
+def test_seeds_are_the_same_with_and_without_codes(kind, n_local_trials, rng):
     X = sample(kind, 2501, 12)
-    monkeypatch.setattr(_dataset, "prefilter_pays_for_kmeans", lambda *sizes: False)
-    expected = kmeans_plusplus(X, 30, random_state=0)[1]
-    monkeypatch.setattr(_dataset, "prefilter_pays_for_kmeans", lambda *sizes: True)
-    assert_array_equal(kmeans_plusplus(X, 30, random_state=0)[1], expected)
+    for weights in (None, rng.random(2501), np.geomspace(1e-80, 1e80, 2501)):
+        options = {"sample_weight": weights, "n_local_trials": n_local_trials}
+        expected = seeds_by(None, X, **options)
+        for codes in ("stored", "fresh"):
+            assert_array_equal(seeds_by(codes, X, **options), expected)
+
+
+@pytest.mark.parametrize("radius", [1e-30, 1e-9, 2, 1e4, 1e30])
+def test_any_ball_gives_the_same_seeds(radius, monkeypatch):
+    X = sample("normal", 1500, 9)
+    X[7] = 1e25
+    monkeypatch.setattr(_dataset.Dataset, "_ball", (np.zeros(9), radius))
+    assert_array_equal(seeds_by("stored", X), seeds_by(None, X))
 
 
 def test_silhouettes_are_the_same_stored_or_not(monkeypatch):
@@ -123,8 +163,9 @@ def test_the_plans_for_typical_sizes():
     assert plan(150, 4, 3) == FULL_SCAN
     assert plan(10**6, 32, 10, iterated=False) == FULL_SCAN
     assert plan(10**6, 32, 100, iterated=False) == AssignmentPlan(ALWAYS, "fresh")
-    assert 0 < plan(10**6, 2, 100).bounds_below < 1
+    assert plan(10**6, 2, 100) == BOXES
+    assert 0 < plan(10**4, 2, 100).bounds_below < 1
     assert plan(200_000, 128, 1000) == AssignmentPlan(ALWAYS, "stored", 32)
     assert plan(60_000, 784, 256, itemsize=1) == AssignmentPlan(ALWAYS, "fresh", 16)  # codes would outweigh the data
-    assert plan(10**6, 2, 1000) == AssignmentPlan(ALWAYS, group_size=256)  # no more fit in the memory that is promised
+    assert plan(10**6, 4, 1000, itemsize=1) == AssignmentPlan(ALWAYS, group_size=336)  # no more groups fit in memory
     assert plan(200_000, 128, 1000, dense=False).group_size is None

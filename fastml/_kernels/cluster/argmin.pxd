@@ -2,6 +2,7 @@
 # Row numbers are held as doubles, so that one comparison selects both the key and its row.
 
 from libc.math cimport INFINITY
+from libc.stdint cimport int32_t
 
 from fastml._kernels.base.narrow cimport PANEL
 from fastml._kernels.base.scalar cimport inlined
@@ -36,22 +37,24 @@ cdef inline inlined least_keys(
 
 
 cdef inline inlined nearest_in_panel(
-    Py_ssize_t d, const double* centres, Py_ssize_t k, const double* panel, vec* nearest
+    Py_ssize_t d, const double* centres, const int32_t* numbers, Py_ssize_t k, const double* panel, vec* nearest
 ) noexcept nogil:
     """The tile's squared distances and their argmin at once, so that no key is stored.
 
-    `centres` is (k, d), `panel` is (d, PANEL * LANES), and `nearest` receives PANEL vectors.
+    `centres` is (k, d), `panel` is (d, PANEL * LANES), and `nearest` receives PANEL vectors. They hold the
+    centres' `numbers`, (k,), where null stands for 0, 1, 2...
     """
     cdef vec keys[PANEL]
     cdef vec least[PANEL]
     cdef vec argmin[PANEL]
-    cdef vec x, row = splat(0)
+    cdef vec x, row
     cdef Py_ssize_t r, j
     cdef int v
     for v in range(PANEL):
         least[v] = splat(INFINITY)
-        argmin[v] = splat(0)
+        argmin[v] = splat(numbers[0] if numbers else 0)
     for r in range(k):
+        row = splat(numbers[r] if numbers else r)
         for v in range(PANEL):
             keys[v] = splat(0)
         for j in range(d):
@@ -61,6 +64,5 @@ cdef inline inlined nearest_in_panel(
         for v in range(PANEL):
             argmin[v] = vselect(less(keys[v], least[v]), row, argmin[v])
             least[v] = vmin(keys[v], least[v])
-        row = row + 1.0
     for v in range(PANEL):
         nearest[v] = argmin[v]

@@ -1,7 +1,10 @@
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
 
+from fastml._kernels.base.narrow cimport load_int32s
 from fastml._kernels.base.pool cimport Job
+from fastml._kernels.base.scalar cimport lowest_bit
+from fastml._kernels.base.simd cimport LANES, bits, equal, lane, vec
 from fastml._kernels.cluster.sums cimport Move
 from fastml._kernels.distance.tile cimport PointTile, Selection, Workspace
 
@@ -59,3 +62,20 @@ cdef inline Workspace* borrow_centres(
     workspace.row_words = shared.source.row_words + start
     workspace.row_buffer = shared.source.row_buffer
     return workspace
+
+
+cdef inline Py_ssize_t store_labels(
+    Assignment job, Py_ssize_t top, Py_ssize_t row, Py_ssize_t end, vec nearest, Py_ssize_t n_moves
+) noexcept nogil:
+    """Label a vector of rows from `row`, short of `end`, in the chunk from `top`. Return its new count of moves."""
+    cdef unsigned changed = ~bits(equal(nearest, load_int32s(job.label + row)))
+    cdef int j
+    changed &= (1 << min(<Py_ssize_t>LANES, end - row)) - 1
+    while changed:
+        j = lowest_bit(changed)
+        changed &= changed - 1
+        if job.moves:
+            job.moves[top + n_moves] = Move(row + j - top, job.label[row + j])
+        job.label[row + j] = <int32_t>lane(nearest, j)
+        n_moves += 1
+    return n_moves

@@ -1,6 +1,6 @@
 """The assignment step of k-means by a full scan: each point's label is its nearest centre, and the lowest of equals.
 
-`Yinyang` is a subclass that gives the same labels and measures less.
+`Yinyang` and `BoxFilter` are subclasses that give the same labels and measure less.
 """
 
 import numpy as np
@@ -8,10 +8,10 @@ import numpy as np
 cimport numpy as cnp
 from libc.stdint cimport int32_t
 
-from fastml._kernels.base.narrow cimport PANEL, load_int32s
+from fastml._kernels.base.narrow cimport PANEL
 from fastml._kernels.base.pool cimport Job, Task, atomic_get, atomic_set
-from fastml._kernels.base.scalar cimport ceil_div, lowest_bit, round_up
-from fastml._kernels.base.simd cimport LANES, bits, equal, lane, vec
+from fastml._kernels.base.scalar cimport ceil_div, round_up
+from fastml._kernels.base.simd cimport LANES, vec
 from fastml._kernels.cluster.argmin cimport ARGMIN_VECTORS, least_keys, nearest_in_panel
 from fastml._kernels.cluster.sums cimport NO_CLUSTER, Move
 from fastml._kernels.distance.tile cimport PointTile, Selection, Walk, Workspace, begin_walk, next_block
@@ -37,23 +37,6 @@ def full_scan_cycles(Py_ssize_t k, Py_ssize_t d):
 cdef inline Py_ssize_t whole_multiples(Py_ssize_t count, Py_ssize_t multiple, Py_ssize_t most) noexcept:
     """`count` rounded down, but to at least one `multiple` and at most `most`."""
     return max(multiple, min(most, count // multiple * multiple))
-
-
-cdef inline Py_ssize_t store_labels(
-    Assignment job, Py_ssize_t top, Py_ssize_t row, Py_ssize_t end, vec nearest, Py_ssize_t n_moves
-) noexcept nogil:
-    """Label a vector of rows from `row`, short of `end`, in the chunk from `top`. Return its new count of moves."""
-    cdef unsigned changed = ~bits(equal(nearest, load_int32s(job.label + row)))
-    cdef int j
-    changed &= (1 << min(<Py_ssize_t>LANES, end - row)) - 1
-    while changed:
-        j = lowest_bit(changed)
-        changed &= changed - 1
-        if job.moves:
-            job.moves[top + n_moves] = Move(row + j - top, job.label[row + j])
-        job.label[row + j] = <int32_t>lane(nearest, j)
-        n_moves += 1
-    return n_moves
 
 
 cdef class Assignment(Job):
@@ -154,9 +137,9 @@ cdef class Assignment(Job):
                 if v % PANEL == 0:
                     panel = <const double*>workspace.panels + v * LANES * self.d
                     if self.d == 2:  # compiled apart, with the loop over the features unrolled
-                        nearest_in_panel(2, centres, self.k, panel, nearest)
+                        nearest_in_panel(2, centres, NULL, self.k, panel, nearest)
                     else:
-                        nearest_in_panel(self.d, centres, self.k, panel, nearest)
+                        nearest_in_panel(self.d, centres, NULL, self.k, panel, nearest)
                 n_moves = store_labels(self, top, left + v * LANES, end, nearest[v % PANEL], n_moves)
             left += count
             if self.k * self.tile.cost > SLOW_ROW_NANOSECONDS and self.cancelled(worker):

@@ -13,33 +13,18 @@ from libc.stdint cimport int16_t, int32_t, int64_t
 
 from fastml._kernels.base.floats cimport fvec
 from fastml._kernels.base.scalar cimport ceil_div, round_up
+from fastml._kernels.base.shorts cimport store_shorts
 from fastml._kernels.base.simd cimport LANES, equal, iota, lane_sum, load, mul_add, splat, vec, vselect
 from fastml._kernels.base.vmath cimport vround
 
 
 cdef extern from "floats.h" nogil:
     """
-    typedef int16_t quarter_svec __attribute__((vector_size(2 * LANES), aligned(1)));
-    PRIMITIVE void store_shorts(void *p, vec v) {
-        *(quarter_svec *)p = __builtin_convertvector(__builtin_convertvector(v, half_wvec), quarter_svec);
-    }
     PRIMITIVE fvec words_to_floats(vec v) { return __builtin_convertvector((wvec)v, fvec); }
     PRIMITIVE fvec with_bits(fvec v, int32_t kept, vec set) { return (fvec)(((wvec)v & kept) | (wvec)set); }
-    #if LANES == 8
-    PRIMITIVE vec short_dot(vec x, vec y, vec sum) { __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(y), "v"(x)); return sum; }
-    #elif defined(__x86_64__)
-    PRIMITIVE vec short_dot(vec x, vec y, vec sum) { return code_dot(x, y, sum); }
-    #else
-    PRIMITIVE vec short_dot(vec x, vec y, vec sum) {
-        int16x8_t a = (int16x8_t)x, b = (int16x8_t)y;
-        return add32(sum, (vec)vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)));
-    }
-    #endif
     """
-    void store_shorts(void* p, vec v)  # LANES whole numbers
     fvec words_to_floats(vec v)  # from 32-bit integers
     fvec with_bits(fvec v, int32_t kept, vec set)  # (v & kept) | set
-    vec short_dot(vec x, vec y, vec total)  # adds to each 32-bit lane the products of two signed 16-bit numbers
     fvec fvsqrt(fvec v)
 
 

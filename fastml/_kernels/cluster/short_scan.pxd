@@ -10,12 +10,14 @@ from fastml._kernels.base.arena cimport Arena
 from fastml._kernels.base.floats cimport FLOAT_LANES, fless_bits, fload, fsplat, fstore, fvec, fvmax, fvmin
 from fastml._kernels.base.narrow cimport add32, splat32, transpose_step
 from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div, highest_bit, inlined, prefetch, round_up
+from fastml._kernels.base.shorts cimport short_dot
 from fastml._kernels.base.simd cimport LANES, load, vec
 from fastml._kernels.cluster.bounds cimport MOST_BATCH, TwoNearest
 from fastml._kernels.cluster.short_codes cimport (
     ShortCode,
+    ShortGrid,
+    encode,
     fvsqrt,
-    short_dot,
     with_bits,
     words_of,
     words_to_floats,
@@ -66,15 +68,23 @@ cdef inline int32_t* words_from(const CodedCentres* centres, Py_ssize_t place) n
 
 
 cdef inline void set_centre(
-    CodedCentres* centres, Py_ssize_t place, const ShortCode* negated, float excess
+    CodedCentres* centres, Py_ssize_t place, const ShortGrid* grid, const double* centre, ShortCode* negated
 ) noexcept nogil:
+    """`negated` is room for one code."""
     cdef int32_t* words = words_from(centres, place)
     cdef Py_ssize_t w
+    centres.excesses[place] = encode(grid, centre, -1, negated)
     for w in range(centres.n_words):
         words[w * FLOAT_LANES] = words_of(negated)[w]
     centres.half_norms[place] = negated.half_norm + 1
     centres.residuals[place] = negated.residual
-    centres.excesses[place] = excess
+
+
+cdef inline void find_worst_residual(CodedCentres* centres, Py_ssize_t k) noexcept nogil:
+    cdef Py_ssize_t place
+    centres.worst_residual = 0
+    for place in range(k):
+        centres.worst_residual = max(centres.worst_residual, centres.residuals[place])
 
 
 cdef inline inlined find_keys(

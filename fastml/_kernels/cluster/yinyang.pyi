@@ -3,9 +3,8 @@ from typing import Any, final
 from numpy.typing import NDArray
 
 from fastml._kernels.cluster.assignment import Assignment
+from fastml._kernels.cluster.point_codes import PointCodes
 from fastml._kernels.distance.tile import PointTile
-
-def short_code_bytes(d: int) -> int: ...
 
 @final
 class Yinyang(Assignment):
@@ -15,6 +14,5 @@ class Yinyang(Assignment):
         members: NDArray[Any],
         group_size: int,
         bounds_below: float,
-        ball: tuple[NDArray[Any], float] | None = None,
-        stores_codes: bool = False,
+        codes: PointCodes | None = None,
     ) -> None: ...

@@ -17,7 +17,7 @@ from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 
-from fastml._kernels.arrays.rows cimport Form, read
+from fastml._kernels.arrays.rows cimport Form
 from fastml._kernels.base.counting_sort cimport claim_place, open_buckets
 from fastml._kernels.base.floats cimport FLOAT_LANES
 from fastml._kernels.base.narrow cimport store_floats
@@ -41,12 +41,14 @@ from fastml._kernels.cluster.bounds cimport (
     reset_bounds,
     update_bounds,
 )
-from fastml._kernels.cluster.short_codes cimport RADIUS, ShortCode, ShortGrid, code_bytes, encode
+from fastml._kernels.cluster.point_codes cimport CodeBuffers, PointCodes
+from fastml._kernels.cluster.short_codes cimport ShortCode
 from fastml._kernels.cluster.short_scan cimport (
     HEIGHT,
     CodedCentres,
     allocate_centres,
     codes_within,
+    find_worst_residual,
     set_centre,
     two_nearest_codes,
 )
@@ -80,21 +82,13 @@ cdef struct YinyangChunk:  # one worker's state. Unless a size is given, an arra
     int32_t* own_groups  # for each active row, the group of its old label
     int64_t* own_starts  # (n_groups + 2,): where each group's own rows start in `passed`
 
-    char* codes  # by offset; null if the tile scans this chunk
-    char* own_codes  # where they are not stored
-    const ShortCode** listed_codes  # of the rows being scanned
-    ShortCode* centre_code  # (1,)
-    double* row_buffer  # (d,)
+    bint by_codes  # or else the tile scans this chunk
+    CodeBuffers code_buffers
     Py_ssize_t* pair_rows  # (MOST_PAIRS,), as are the next two
     Py_ssize_t* pair_centres
     double* pair_keys
     Py_ssize_t n_pairs
     Py_ssize_t n_keys, n_measured  # in this chunk: pairs of codes, and listed pairs
-
-
-def short_code_bytes(Py_ssize_t d):
-    """The size of one point's code."""
-    return code_bytes(d)
 
 
 @cython.final
@@ -104,8 +98,7 @@ cdef class Yinyang(Assignment):
     `members` lists the centres, of which each `group_size` are a group, in rising order. Several groups need dense
     points and a size that 16 divides.
 
-    Given a `ball`, the (origin, radius) within which nearly all of the dense points lie, scans take 16-bit codes.
-    Those are kept from round to round if `stores_codes`. A chunk turns to the tile once they leave too much in doubt.
+    Given the points' `codes`, scans take those. A chunk turns to the tile once they leave too much in doubt.
 
     Rounds are full scans until one moves a share of the points that is below `bounds_below`, which may be infinite.
     """
@@ -118,10 +111,8 @@ cdef class Yinyang(Assignment):
     cdef Py_ssize_t group_size
     cdef YinyangChunk** chunks  # by worker
 
-    cdef bint has_codes
-    cdef ShortGrid grid
+    cdef PointCodes codes
     cdef CodedCentres coded
-    cdef char* stored_codes  # (n,), or null
     cdef uint8_t* codes_failed  # (n_chunks,)
 
     def __init__(
@@ -130,8 +121,7 @@ cdef class Yinyang(Assignment):
         const Py_ssize_t[::1] members,
         Py_ssize_t group_size,
         double bounds_below,
-        ball=None,
-        bint stores_codes=False,
+        PointCodes codes=None,
     ):
         cdef int worker
         self.group_size = min(group_size, tile.n_rows)
@@ -139,9 +129,11 @@ cdef class Yinyang(Assignment):
         self.allocate_bounds(members)
         self.bounds_below = bounds_below
         self.keeps_bounds = bounds_below == INFINITY
-        self.has_codes = ball is not None
-        if self.has_codes:
-            self.allocate_codes(ball[0], ball[1], stores_codes)
+        self.codes = codes
+        if codes is not None:
+            self.bounds.per_unit = codes.grid.per_step
+            allocate_centres(&self.coded, self, self.k, self.d, self.group_size)
+            self.codes_failed = <uint8_t*>self.allocate_zeros(self.n_chunks, sizeof(uint8_t))
         self.chunks = <YinyangChunk**>self.allocate(self.n_threads, sizeof(YinyangChunk*))
         for worker in range(self.n_threads):
             self.chunks[worker] = self.new_chunk(worker)
@@ -166,17 +158,6 @@ cdef class Yinyang(Assignment):
             bounds.group_of[members[place]] = place // self.group_size
         return 0
 
-    cdef int allocate_codes(self, const double[::1] origin, double radius, bint stores_codes) except -1:
-        cdef double* padded_origin = <double*>self.allocate_zeros(self.d + LANES, sizeof(double))
-        memcpy(padded_origin, &origin[0], self.d * sizeof(double))
-        self.grid = ShortGrid(self.d, padded_origin, RADIUS / radius)
-        self.bounds.per_unit = self.grid.per_step
-        allocate_centres(&self.coded, self, self.k, self.d, self.group_size)
-        self.codes_failed = <uint8_t*>self.allocate_zeros(self.n_chunks, sizeof(uint8_t))
-        if stores_codes:
-            self.stored_codes = <char*>self.allocate(self.n, code_bytes(self.d))
-        return 0
-
     cdef YinyangChunk* new_chunk(self, int worker) except NULL:
         cdef YinyangChunk* chunk = <YinyangChunk*>self.allocate_zeros(1, sizeof(YinyangChunk))
         chunk.worker = worker
@@ -190,12 +171,8 @@ cdef class Yinyang(Assignment):
             chunk.least_lower = self.new_floats(self.chunk_rows)
             chunk.own_groups = self.new_int32s(self.chunk_rows)
             chunk.own_starts = self.new_int64s(self.bounds.n_groups + 2)
-        if self.has_codes:
-            if not self.stored_codes:
-                chunk.own_codes = <char*>self.allocate(self.chunk_rows, code_bytes(self.d))
-            chunk.listed_codes = <const ShortCode**>self.allocate(self.chunk_rows + 2 * FLOAT_LANES, sizeof(void*))
-            chunk.centre_code = <ShortCode*>self.allocate(1, code_bytes(self.d))
-            chunk.row_buffer = self.new_doubles(self.d)
+        if self.codes is not None:
+            chunk.code_buffers = self.codes.new_buffers(self, self.chunk_rows)
             chunk.pair_rows = self.new_indices(MOST_PAIRS)
             chunk.pair_centres = self.new_indices(MOST_PAIRS)
             chunk.pair_keys = self.new_doubles(MOST_PAIRS)
@@ -212,15 +189,12 @@ cdef class Yinyang(Assignment):
         reset_bounds(&self.bounds, row, 1)
 
     cdef int label_chunks(self) except -1 nogil:
-        cdef Py_ssize_t place
         if self.keeps_bounds:
             find_group_drift(&self.bounds)
             take_centres(&self.exact, self.members, self.k)
-            if self.has_codes:
+            if self.codes is not None:
                 self.run(<Task>Yinyang.encode_centres, ceil_div(self.k, FLOAT_LANES))
-                self.coded.worst_residual = 0
-                for place in range(self.k):
-                    self.coded.worst_residual = max(self.coded.worst_residual, self.coded.residuals[place])
+                find_worst_residual(&self.coded, self.k)
             self.run(<Task>Yinyang.filter_chunk, self.n_chunks)
             self.has_bounds = True
         else:
@@ -230,14 +204,13 @@ cdef class Yinyang(Assignment):
         return 0
 
     cdef void encode_centres(self, Py_ssize_t vector, int worker) noexcept nogil:
-        cdef ShortCode* code = self.chunks[worker].centre_code
+        cdef ShortCode* code = self.chunks[worker].code_buffers.centre
         cdef Py_ssize_t place, centre
-        cdef float excess
+        cdef const double* centres = <const double*>self.tile.X.data
         for place in range(vector * FLOAT_LANES, min((vector + 1) * FLOAT_LANES, self.k)):
             centre = self.members[place]
             if self.bounds.drift[centre] or not self.has_bounds:
-                excess = encode(&self.grid, <const double*>self.tile.X.data + centre * self.d, -1, code)
-                set_centre(&self.coded, place, code, excess)
+                set_centre(&self.coded, place, &self.codes.grid, centres + centre * self.d, code)
 
     cdef void filter_chunk(self, Py_ssize_t number, int worker) noexcept nogil:
         """One round, for one chunk of rows."""
@@ -253,9 +226,9 @@ cdef class Yinyang(Assignment):
         else:
             reset_bounds(&self.bounds, top, count)
         chunk.n_active = global_filter(&self.bounds, top, count, chunk.least_lower, chunk.active)
-        chunk.codes = NULL
-        if self.has_codes and not self.codes_failed[number]:
-            self.take_codes(chunk)
+        chunk.by_codes = self.codes is not None and not self.codes_failed[number]
+        if chunk.by_codes:
+            self.codes.take_run(&chunk.code_buffers, top, chunk.active, chunk.n_active)
         if self.bounds.n_groups == 1:
             self.scan_group(chunk, 0, chunk.active, chunk.n_active, Scan.FIRST)
         elif chunk.n_active:
@@ -265,20 +238,6 @@ cdef class Yinyang(Assignment):
         self.n_moves[number] = self.list_moves(chunk)
         if chunk.n_measured * PAIR_COST > max(chunk.n_keys, LEAST_KEYS_PER_ROW * count):
             self.codes_failed[number] = True
-
-    cdef void take_codes(self, YinyangChunk* chunk) noexcept nogil:
-        """Encode the active rows, unless their codes are stored. In the first round with bounds, all are active."""
-        cdef Py_ssize_t j, row, size = code_bytes(self.d)
-        cdef ShortCode* code
-        cdef float excess
-        chunk.codes = self.stored_codes + chunk.top * size if self.stored_codes else chunk.own_codes
-        if self.stored_codes and self.has_bounds:
-            return
-        for j in range(chunk.n_active):
-            row = chunk.active[j]
-            code = <ShortCode*>(chunk.codes + (row - chunk.top) * size)
-            excess = encode(&self.grid, read(self.tile.Y, row, chunk.row_buffer), 1, code)
-            code.residual += excess
 
     cdef void scan_groups(self, YinyangChunk* chunk) noexcept nogil:
         """Scan the group of each active row's old label, and then the groups that pass its group filter.
@@ -306,7 +265,7 @@ cdef class Yinyang(Assignment):
     ) noexcept nogil:
         if n_rows == 0 or atomic_get(&self.stopped):
             return
-        if chunk.codes:
+        if chunk.by_codes:
             self.scan_codes(chunk, group, rows, n_rows, scan)
         else:
             self.scan_tile(chunk, group, rows, n_rows, scan)
@@ -319,24 +278,11 @@ cdef class Yinyang(Assignment):
     cdef inline Py_ssize_t end_of(self, Py_ssize_t group) noexcept nogil:
         return min((group + 1) * self.group_size, self.k)
 
-    cdef const ShortCode** list_codes(
-        self, YinyangChunk* chunk, const Py_ssize_t* rows, Py_ssize_t n_rows
-    ) noexcept nogil:
-        """The rows' codes. The last is repeated, for the scans to read ahead."""
-        cdef const ShortCode** listed = chunk.listed_codes
-        cdef const char* codes = chunk.codes
-        cdef Py_ssize_t j, top = chunk.top, size = code_bytes(self.d)
-        for j in range(n_rows):
-            listed[j] = <const ShortCode*>(codes + (rows[j] - top) * size)
-        for j in range(2 * FLOAT_LANES):
-            listed[n_rows + j] = listed[n_rows - 1]
-        return listed
-
     cdef void scan_codes(
         self, YinyangChunk* chunk, Py_ssize_t group, const Py_ssize_t* rows, Py_ssize_t n_rows, Scan scan
     ) noexcept nogil:
-        cdef const ShortCode** codes = self.list_codes(chunk, rows, n_rows)
-        cdef Py_ssize_t j, count, done = 0, start = group * self.group_size, end = self.end_of(group)
+        cdef const ShortCode** codes = self.codes.list_codes(&chunk.code_buffers, rows, n_rows)
+        cdef Py_ssize_t count, done = 0, start = group * self.group_size, end = self.end_of(group)
         cdef TwoNearest found
         while done < n_rows and not self.poll_after(chunk, FLOAT_LANES):
             count = min(<Py_ssize_t>FLOAT_LANES, n_rows - done)
@@ -416,16 +362,16 @@ cdef class Yinyang(Assignment):
             return
         for j in range(count):
             chunk.label_key[chunk.doubtful[j] - chunk.top] = INFINITY
-        if chunk.codes:
+        if chunk.by_codes:
             for j in range(count):
                 self.add_pair(chunk, chunk.doubtful[j], self.label[chunk.doubtful[j]])
             self.measure_pairs(chunk)
         for group in range(self.bounds.n_groups):
-            if chunk.codes:
+            if chunk.by_codes:
                 self.list_rivals(chunk, group, count)
             else:
                 self.scan_group(chunk, group, chunk.doubtful, count, Scan.SETTLING)
-        if chunk.codes:
+        if chunk.by_codes:
             self.measure_pairs(chunk)
 
     cdef void list_rivals(self, YinyangChunk* chunk, Py_ssize_t group, Py_ssize_t n_doubtful) noexcept nogil:
@@ -440,7 +386,7 @@ cdef class Yinyang(Assignment):
             n_rows += lower[row] <= self.bounds.upper[row]
         if n_rows == 0:
             return
-        cdef const ShortCode** codes = self.list_codes(chunk, rows, n_rows)
+        cdef const ShortCode** codes = self.codes.list_codes(&chunk.code_buffers, rows, n_rows)
         for j in range(ceil_div(n_rows, HEIGHT)):
             count = min(<Py_ssize_t>HEIGHT, n_rows - j * HEIGHT)
             for r in range(HEIGHT):
@@ -500,7 +446,7 @@ cdef class Yinyang(Assignment):
 
 
 cdef inline void bound_keys(vec least, vec second, double per_unit, TwoNearest* found) noexcept nogil:
-    """Turn a vector of exact keys into float32 bounds, rounded outward. A lower one is finite, so no drift makes it NaN."""
+    """Turn exact keys into float32 bounds, rounded outward. A lower one is finite, so no drift makes it NaN."""
     cdef vec root = vsqrt(least) * per_unit, second_root = vsqrt(second) * per_unit
     store_floats(found.high, root * (1 + 2.0 ** -22) + 2.0 ** -126)
     store_floats(found.low, vmin(root * (1 - 2.0 ** -22) - 2.0 ** -126, splat(1e38)))
