@@ -1,7 +1,8 @@
 """Points as k-means works on them, and the steps that it takes on them."""
 
 import math
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from fastml._core.geometry.tiles import point_tile
 from fastml._core.linalg.samples import float_type
 from fastml._core.runtime.limits import require_memory, require_time
 from fastml._kernels.arrays.rows import Rows
+from fastml._kernels.base.pool import side_by_side, thread_count
 from fastml._kernels.cluster.assignment import Assignment
 from fastml._kernels.cluster.box_filter import BoxFilter
 from fastml._kernels.cluster.kmeans_plusplus import choose_seeds
@@ -23,10 +25,11 @@ from fastml._kernels.cluster.sums import ClusterSums
 from fastml._kernels.cluster.yinyang import Yinyang
 from fastml._kernels.cluster.z_order import z_order
 from fastml._kernels.distance.centre_tile import CentreTile
-from fastml.cluster._plan import FULL_SCAN, Codes, choose_codes, plan_assignment
+from fastml.cluster._plan import FULL_SCAN, Codes, choose_codes, plan_assignment, starts_side_by_side
 from fastml.hierarchy import leaves_list, linkage
 
 SQUARES = SQUARED_EUCLIDEAN.formula
+_STARTS_PER_THREAD = 4  # whose solutions are held at once
 
 # The ball within which points have 16-bit codes is drawn round a sample. A wide one loses precision, and a point
 # outside a narrow one must be measured exactly.
@@ -176,10 +179,22 @@ class Dataset:
 
     def plus_plus(self, k: int, random: np.random.RandomState, n_trials: int | None = None) -> Array:
         """The rows that greedy k-means++ picks."""
+        return self._draw_plus_plus(k, random, n_trials)()
+
+    def _draw_plus_plus(self, k: int, random: np.random.RandomState, n_trials: int | None) -> Callable[[], Array]:
+        """`plus_plus` to be run later, with its random numbers drawn now."""
         first = int(self.draw(random, 1)[0])
         draws = random.random_sample((k - 1, n_trials or 2 + int(math.log(k))))
-        kind = choose_codes(self.n, self.d, k, self.rows.array.itemsize, True) if self._dense else None
-        return choose_seeds(point_tile(SQUARES, self.rows, self.rows), self._codes(kind), self.weights, first, draws)
+        codes = self._codes(choose_codes(self.n, self.d, k, self.rows.array.itemsize, True) if self._dense else None)
+        return lambda: choose_seeds(point_tile(SQUARES, self.rows, self.rows), codes, self.weights, first, draws)
+
+    def _draw_start(self, init: Any, k: int, random: np.random.RandomState) -> Callable[[], Array]:
+        """`start` to be finished later, with its random numbers drawn now."""
+        if isinstance(init, str) and init == "k-means++":
+            seeds = self._draw_plus_plus(k, random, None)
+            return lambda: self.points(seeds())
+        centres = self.start(init, k, random)
+        return lambda: centres
 
     def start(self, init: Any, k: int, random: np.random.RandomState) -> Array:
         """Starting centres from a name, a function or an array."""
@@ -230,6 +245,24 @@ class Dataset:
             assignment.move_centres(self.inward(self.outward(centres)))
         labels = assignment.update_labels()
         return Solution(centres, labels, self.total(assignment.squared_distances()), n_iter, converged)
+
+    def best_of(
+        self, n_starts: int, init: Any, k: int, random: np.random.RandomState, max_iter: int, tol: float
+    ) -> Solution:
+        """The best solution from so many starts, and the first of equals."""
+        if n_starts > 1 and starts_side_by_side(self.n, k, self.d, self.rows.array.size, n_starts, thread_count()):
+            solutions = self._side_by_side(n_starts, init, k, random, max_iter, tol)
+        else:
+            solutions = (self.lloyd(self.start(init, k, random), max_iter, tol) for _ in range(n_starts))
+        return reduce(lambda best, other: other if other.beats(best) else best, solutions)
+
+    def _side_by_side(
+        self, n_starts: int, init: Any, k: int, random: np.random.RandomState, max_iter: int, tol: float
+    ) -> Iterator[Solution]:
+        batch = _STARTS_PER_THREAD * thread_count()
+        for done in range(0, n_starts, batch):
+            starts = [self._draw_start(init, k, random) for _ in range(min(batch, n_starts - done))]
+            yield from side_by_side(lambda start: self.lloyd(start(), max_iter, tol), starts, math.inf)
 
 
 def _lengths(vectors: Array) -> Array:

@@ -3,6 +3,7 @@
 import math
 from typing import Literal, NamedTuple
 
+from fastml._kernels.base.pool import side_by_side_pays
 from fastml._kernels.cluster.assignment import full_scan_cycles
 from fastml._kernels.cluster.box_filter import MOST_FEATURES
 from fastml._kernels.cluster.point_codes import short_code_bytes
@@ -39,6 +40,11 @@ BOUND_UPDATE_CYCLES = 10
 CROSSING_CYCLES = 45  # beyond a scan, for a point that passes the global filter
 CROSSINGS_PER_MOVE = 7  # about so many points pass it for each that changes cluster
 BOUNDS_MARGIN = 0.75  # bounds are kept once they would cost less than this share of a full scan
+
+# Several starts can each take a thread, which spares them the hand-offs of every round.
+SERIAL_ROUND_NANOSECONDS = 15e3
+LEAST_ROUND_NANOSECONDS = 10e3  # shorter fits are mostly Python
+MOST_START_BYTES = 8e6  # the working memory of one start, which is then taken for each thread
 
 NEVER, ALWAYS = 0.0, math.inf
 
@@ -92,7 +98,7 @@ def plan_assignment(
     n: int, d: int, k: int, *, itemsize: int, dense: bool, iterated: bool, spherical: bool = False
 ) -> AssignmentPlan:
     """`iterated` says that the k centres will move."""
-    boxes_pay = iterated and n >= BOXES_LEAST_POINTS and k >= BOXES_LEAST_CENTRES
+    boxes_pay = iterated and BOXES_LEAST_POINTS <= n < 2**32 and k >= BOXES_LEAST_CENTRES
     if boxes_pay and dense and not spherical and d <= MOST_FEATURES:
         return BOXES
     codes = choose_codes(n, d, k, itemsize, iterated) if dense else None
@@ -103,3 +109,11 @@ def plan_assignment(
     if iterated and (share := break_even_share(k, d)) != NEVER:
         return AssignmentPlan(share)
     return FULL_SCAN
+
+
+def starts_side_by_side(n: int, k: int, d: int, n_values: int, n_starts: int, n_threads: int) -> bool:
+    """Whether each start runs on one thread. The n points store `n_values` numbers in all."""
+    one_round = 5 * n + k * n_values / 100  # nanoseconds
+    if one_round < LEAST_ROUND_NANOSECONDS or 32 * n + 4 * n_values + 32 * k * d > MOST_START_BYTES:
+        return False
+    return side_by_side_pays(n_starts, n_threads, SERIAL_ROUND_NANOSECONDS / (SERIAL_ROUND_NANOSECONDS + one_round))

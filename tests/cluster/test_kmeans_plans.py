@@ -148,6 +148,16 @@ def test_any_ball_gives_the_same_seeds(radius, monkeypatch):
     assert_array_equal(seeds_by("stored", X), seeds_by(None, X))
 
 
+@pytest.mark.parametrize("init", ["k-means++", "random", lambda X, k, random_state: random_state.permutation(X)[:k]])
+def test_starts_side_by_side_give_the_same_fit(init, monkeypatch):
+    X, fits = sample("blobs", 3000, 20), []
+    for apart in (False, True):
+        monkeypatch.setattr(_dataset, "starts_side_by_side", lambda *_, apart=apart: apart)
+        with threads(2):
+            fits.append(KMeans(20, init=init, n_init=11, random_state=0).fit(X))
+    assert_same_fit(*fits)
+
+
 def test_silhouettes_are_the_same_stored_or_not(monkeypatch):
     X, labels = sample("blobs", 700, 5), np.arange(700) % 9
     monkeypatch.setattr(_clustering, "_storing_pays", lambda *_: False)

@@ -35,7 +35,7 @@ cdef class Assignment(Job):
     cdef int64_t up_to_date  # neither a centre nor a label has changed since the last round
     cdef Py_ssize_t* n_moves  # (n_chunks,): how many rows changed cluster in the last round
     cdef Move* moves  # the output of the round in hand, or null
-    cdef double* squares  # the output of `squared_distances`, while it runs
+    cdef double* squares  # the output of `measure`, while it runs
 
     cdef SharedCentres share_centres(self, PointTile tile) except *
     cdef Py_ssize_t assign(self, Move* moves) except -1 nogil
@@ -46,7 +46,7 @@ cdef class Assignment(Job):
     cdef void measure_chunk(self, Py_ssize_t chunk, int worker) noexcept nogil
     cdef double move_centre(self, Py_ssize_t cluster, const double* place) noexcept nogil
     cdef void relabel(self, Py_ssize_t row, Py_ssize_t cluster) noexcept nogil
-    cpdef cnp.ndarray squared_distances(self)
+    cdef int measure(self, double* squares) except -1 nogil
 
 
 cdef inline void take_centres(const SharedCentres* shared, const Py_ssize_t* order, Py_ssize_t k) noexcept nogil:

@@ -184,10 +184,13 @@ cdef class Assignment(Job):
         for cluster in range(self.k):
             self.move_centre(cluster, &places[cluster, 0])
 
-    cpdef cnp.ndarray squared_distances(self):
+    cdef int measure(self, double* squares) except -1 nogil:
+        self.squares = squares
+        return self.run(<Task>Assignment.measure_chunk, self.n_chunks)
+
+    def squared_distances(self):
         """From each row to the centre of its label."""
         cdef cnp.ndarray squares = np.empty(self.n)
-        self.squares = <double*>cnp.PyArray_DATA(squares)
         with nogil:
-            self.run(<Task>Assignment.measure_chunk, self.n_chunks)
+            self.measure(<double*>cnp.PyArray_DATA(squares))
         return squares

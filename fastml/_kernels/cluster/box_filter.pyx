@@ -12,7 +12,7 @@ import numpy as np
 
 cimport cython
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint32_t
 from libc.string cimport memcpy
 
 from fastml._kernels.arrays.rows cimport Form, Rows, read_run
@@ -100,7 +100,7 @@ cdef inline inlined nearest_in_leaf(
 cdef class BoxFilter(Assignment):
     """`tile` gives squared distances from float64 centres to dense points, all of which `order` lists."""
 
-    cdef const Py_ssize_t[::1] order
+    cdef const uint32_t[::1] order
     cdef Rows ordered  # the points in that order, and copies of the last to the end of its leaf
     cdef int32_t* ordered_nearest  # their nearest centres
     cdef int height
@@ -111,7 +111,7 @@ cdef class BoxFilter(Assignment):
     cdef int32_t* all_centres
     cdef FilterBuffers* buffers  # by worker
 
-    def __init__(self, PointTile tile not None, const Py_ssize_t[::1] order):
+    def __init__(self, PointTile tile not None, const uint32_t[::1] order):
         cdef Py_ssize_t centre, worker
         if not tile.geometric or tile.Y.form != Form.PLAIN or tile.Y.d > BOX_FEATURES:
             raise ValueError(f"Boxes need plain distances among dense points of up to {MOST_FEATURES} features.")
@@ -158,7 +158,7 @@ cdef class BoxFilter(Assignment):
             boxes[node] = box
 
     cdef void copy_leaf(self, Py_ssize_t leaf) noexcept nogil:
-        cdef const Py_ssize_t* order = &self.order[0]
+        cdef const uint32_t* order = &self.order[0]
         cdef const char* data = self.tile.Y.data
         cdef Py_ssize_t i, stride = self.ordered.stride, last = self.n - 1
         self.owners[leaf] = SEVERAL
@@ -221,7 +221,7 @@ cdef class BoxFilter(Assignment):
         cdef Py_ssize_t i, j, v, d = self.d
         cdef double* places = self.buffers[worker].places
         cdef double buffer[LEAF * BOX_FEATURES]
-        cdef vec found[LEAF // 2]
+        cdef vec found[LEAF]
         cdef const double* points = read_run(self.ordered, leaf * LEAF, LEAF, buffer)
         self.owners[leaf] = SEVERAL
         for i in range(count):

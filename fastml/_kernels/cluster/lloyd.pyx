@@ -74,24 +74,24 @@ cdef class Lloyd(Job):
             cluster += 1
         return cluster
 
-    cdef int find_farthest_rows(self) except -1:
+    cdef int find_farthest_rows(self) except -1 nogil:
         """The k rows farthest from their centres, in that order and the lowest of equals first.
 
         Places are left with key 0 if too few rows are off their centres.
         """
-        cdef const double[::1] squares = self.assignment.squared_distances()
+        cdef double* squares = <double*>self.moves  # they have been applied, and a Move has the size of a double
         cdef double* keys = self.farthest_keys
         cdef Py_ssize_t* rows = self.farthest_rows
         cdef Py_ssize_t j, row, k = self.assignment.k
-        with nogil:
-            for j in range(k):
-                keys[j] = 0
-                rows[j] = 0
-            for row in range(self.assignment.n):
-                if -squares[row] < keys[0]:
-                    sift_down(HeapOrder.GREATEST_ON_TOP, keys, rows, k, 0, -squares[row], row)
-            for j in range(k):
-                pop_top(HeapOrder.GREATEST_ON_TOP, keys, rows, k - j)
+        self.assignment.measure(squares)
+        for j in range(k):
+            keys[j] = 0
+            rows[j] = 0
+        for row in range(self.assignment.n):
+            if -squares[row] < keys[0]:
+                sift_down(HeapOrder.GREATEST_ON_TOP, keys, rows, k, 0, -squares[row], row)
+        for j in range(k):
+            pop_top(HeapOrder.GREATEST_ON_TOP, keys, rows, k - j)
         return 0
 
     cdef int refill_empty_clusters(self) except -1 nogil:
@@ -99,8 +99,7 @@ cdef class Lloyd(Job):
         cdef Py_ssize_t j, row, source, k = self.assignment.k, empty = self.next_empty_cluster(0)
         if empty == k:
             return 0
-        with gil:
-            self.find_farthest_rows()  # k are enough: only one for each cluster that has points can be passed over
+        self.find_farthest_rows()  # k are enough: only one for each cluster that has points can be passed over
         for j in range(k):
             if empty == k or self.farthest_keys[j] == 0:
                 break

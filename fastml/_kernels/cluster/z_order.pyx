@@ -7,7 +7,7 @@ oriented geodetic data base and a new technique in file sequencing".
 import numpy as np
 
 cimport cython
-from libc.stdint cimport int64_t, uint16_t
+from libc.stdint cimport int64_t, uint16_t, uint32_t
 from libc.string cimport memset
 
 from fastml._kernels.arrays.rows cimport Rows, read
@@ -36,7 +36,7 @@ cdef class CellSort(Job):
     cdef uint16_t* cells  # by row
     cdef int64_t* places  # (n_segments, n_cells): first counts, and then the next place in `order`
     cdef double** row_buffers  # by worker
-    cdef Py_ssize_t[::1] order
+    cdef uint32_t[::1] order
 
     cdef int halve(self, lows, highs, int n_bits) except -1:
         cdef Py_ssize_t j, level, bit, n_levels
@@ -78,7 +78,7 @@ cdef class CellSort(Job):
 
     cdef void place_segment(self, Py_ssize_t segment, int worker) noexcept nogil:
         cdef int64_t* places = self.places + segment * self.n_cells
-        cdef Py_ssize_t* order = &self.order[0]
+        cdef uint32_t* order = &self.order[0]
         cdef Py_ssize_t row, cell
         for row in range(segment * self.segment_rows, min((segment + 1) * self.segment_rows, self.points.n)):
             cell = self.cells[row]
@@ -89,7 +89,7 @@ cdef class CellSort(Job):
 
 
 def z_order(Rows points not None, lows, highs):
-    """The rows by their cells in a grid over a box, whose outermost cells also take the points beyond it."""
+    """Fewer than 2^32 rows, by their cells in a grid over a box. Its outermost cells also take the points beyond."""
     cdef CellSort job = CellSort()
     cdef int worker, n_bits = min(highest_bit(points.n // POINTS_PER_CELL | 1), <int>MOST_BITS)
     job.points = points
@@ -104,7 +104,7 @@ def z_order(Rows points not None, lows, highs):
     job.row_buffers = <double**>job.allocate(job.n_threads, sizeof(double*))
     for worker in range(job.n_threads):
         job.row_buffers[worker] = job.new_doubles(points.d)
-    job.order = order = np.empty(points.n, np.intp)
+    job.order = order = np.empty(points.n, np.uint32)
     with nogil:
         job.run(<Task>CellSort.count_segment, n_segments)
         for cell in range(job.n_cells):
