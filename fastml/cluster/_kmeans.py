@@ -344,10 +344,5 @@ class KMeans(Centres):
         # A new generator takes longer than a whole small fit. Only a function could keep the borrowed one.
         random = as_random_state(self.random_state, briefly=not callable(self.init))
         with progress(self.verbose, "k-means"):
-            n_starts = self._count_starts(10)
-            best = data.lloyd(data.start(self.init, k, random), max_iter, tol)
-            for _ in range(n_starts - 1):
-                solution = data.lloyd(data.start(self.init, k, random), max_iter, tol)
-                if solution.beats(best):
-                    best = solution
+            best = data.best_of(self._count_starts(10), self.init, k, random, max_iter, tol)
             return refine(data, best, max_iter, tol, random) if self.refine else best
