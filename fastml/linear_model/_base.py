@@ -47,7 +47,7 @@ class LinearModel(Regressor):
     def __sklearn_is_fitted__(self) -> bool:
         return "coef_" in vars(self) and "intercept_" in vars(self)
 
-    def _like_fitted(self, X: Any, *, sparse: bool = True) -> Any:
+    def _like_fitted(self, X: Any, *, sparse: bool = True, half: bool = False) -> Any:
         if "n_features_in_" in vars(self):
             return super()._like_fitted(X, sparse=True)
         self._require_fitted()
