@@ -49,13 +49,19 @@ cdef inline inlined transpose_step(int word, int apart, vec* a) noexcept nogil:
         swap_blocks_8(a, a + apart)
 
 
-cdef inline inlined transpose(vec* square, int word) noexcept nogil:
-    """Transpose a square of 8- or 4-byte words."""
-    cdef int side = LANES * 8 // word, stage, i, apart
-    for stage in range(1 + (side > 2) + (side > 4) + (side > 8)):
-        apart = side >> (stage + 1)
+cdef inline inlined transpose_stage(vec* square, int word, int apart) noexcept nogil:
+    cdef int i, side = LANES * 8 // word
+    if apart < side:
         for i in range(side // 2):
             transpose_step(word, apart, square + i + (i & -apart))
+
+
+cdef inline inlined transpose(vec* square, int word) noexcept nogil:
+    """Transpose a square of 8- or 4-byte words. As a loop, the stages are too long for GCC to unroll."""
+    transpose_stage(square, word, 8)
+    transpose_stage(square, word, 4)
+    transpose_stage(square, word, 2)
+    transpose_stage(square, word, 1)
 
 
 cdef inline Py_ssize_t list_at_most(
