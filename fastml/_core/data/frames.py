@@ -5,6 +5,7 @@ Attributes are looked up on the type, because a pandas object also answers to th
 A stored column that holds a vector in each row, such as "emb", counts as the columns "emb[0]", "emb[1]" and so on.
 """
 
+import datetime
 from collections.abc import Hashable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -14,6 +15,9 @@ from numpy.typing import NDArray
 
 _FEW_ROWS = 2000  # Python numbers this many values in the time that Polars takes to plan a query
 _MAY_NEST = ("object", "list", "large_list", "fixed_size_list", "array")  # how the names of such types start
+_NOT_NUMBERS = ("date", "time", "duration", "struct")  # likewise
+
+TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
 def has(data: Any, attribute: str) -> bool:
@@ -160,10 +164,21 @@ def is_text(series: Any) -> bool:
     return _type_name(series).startswith(("object", "string", "large_string")) or _type_name(series) == "str"
 
 
+def is_struct(series: Any) -> bool:
+    return _type_name(series).startswith("struct")
+
+
 def is_beyond_numpy(data: Any) -> bool:
-    """Whether it is a series of 128-bit integers, or of PyArrow's categories with nulls, which NumPy would fill in."""
-    if not is_series(data) or has(data, "iloc"):
+    """Whether NumPy would fail on it, or get other values than it holds.
+
+    Such are a series of 128-bit integers, PyArrow's categories with nulls, which are filled in, and a frame with dates
+    beside other columns, which Polars turns into counts of days.
+    """
+    if has(data, "iloc") or lazy_step(data):
         return False
+    if not is_series(data):
+        types = set(stored_types(data))
+        return len(types) > 1 and any(str(held).lower().startswith(_NOT_NUMBERS) for held in types)
     return is_categorical(data) and data.null_count > 0 if has(data, "to_pylist") else "int128" in _type_name(data)
 
 

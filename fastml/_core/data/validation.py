@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastml._core.data.frames import (
+    TIMES,
     as_objects,
     column_names,
     columns_of,
@@ -111,10 +112,7 @@ def _from_frame(frame: Any, name: str) -> Array:
         columns = [np.asarray(column) for column in stored_columns(frame)]
         if all(column.dtype.kind in "biuf" for column in columns):
             return _unrounded(frame, np.stack(columns).T)
-    try:
-        return plain_array(frame, name)
-    except np.exceptions.DTypePromotionError:  # PyArrow's dates beside numbers
-        return as_objects(frame)
+    return plain_array(frame, name)
 
 
 def plain_array(data: Any, name: str) -> Array:
@@ -163,7 +161,8 @@ def _unrounded(data: Any, array: Array) -> Array:
 
 def _as_integers(objects: Array) -> Array | None:
     """As int64, uint64 or Python's integers, whichever first holds them all; None if any is not an integer."""
-    if not all(issubclass(kind, (Integral, np.bool_)) for kind in set(map(type, objects.flat))):
+    kinds = set(map(type, objects.flat))
+    if np.timedelta64 in kinds or not all(issubclass(kind, (Integral, np.bool_)) for kind in kinds):
         return None
     values = list(map(int, objects.flat))
     low, high = min(values, default=0), max(values, default=0)
@@ -180,6 +179,8 @@ def _from_objects(objects: Array, name: str, data: Any) -> Array:
         try:
             if isinstance(value, (str, bytes)):
                 raise ValueError("text must be converted to numbers first")
+            if type(value) is not float and isinstance(value, TIMES):
+                raise TypeError("dates and times must be converted to numbers first")
             numbers[position] = math.nan if value is None or type(value).__name__ == "NAType" else float(value)
         except (TypeError, ValueError, OverflowError) as error:
             index = np.unravel_index(position, objects.shape)

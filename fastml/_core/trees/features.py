@@ -1,6 +1,7 @@
 """From a table that may hold categories and missing values to the matrix that the kernels read."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Number
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastml._core.data.frames import (
+    TIMES,
     column_names,
     columns_of,
     distinct,
@@ -60,10 +62,10 @@ def table_columns(X: Any) -> list[Any]:
 
 
 def _holds_categories(column: Any) -> bool:
-    """A column of objects does unless it starts with a number, since it may be numbers with gaps."""
+    """A column of objects does unless it starts with a number, a date or a dict, as those have types of their own."""
     if is_categorical(column) or not is_text(column):
         return is_categorical(column)
-    return not isinstance(first_present(column), Number)
+    return not isinstance(first_present(column), (Number, *TIMES, Mapping))
 
 
 def _chosen(choice: Any, columns: list[Any], names: list[Any]) -> list[bool]:
