@@ -86,6 +86,11 @@ class Coder:
         raise NotPlainError
 
 
+def _as_typed(level: Any) -> Any:
+    """A float32 as it is written, such as 0.1, which is how a record or a float64 column will give it."""
+    return float(str(np.float32(level))) if type(level) is float and float(np.float32(level)) == level else level
+
+
 class Categories(Coder):
     """Its lookup, `place_of`, gives -1 to a level that has no output."""
 
@@ -93,6 +98,7 @@ class Categories(Coder):
         super().__init__(name, recipe)
         levels = recipe["levels"]
         self.place_of = dict.fromkeys(recipe["reference"], -1) | {level: place for place, level in enumerate(levels)}
+        self.place_of = {_as_typed(level): place for level, place in self.place_of.items()} | self.place_of
         self.otherwise = len(levels) if recipe["pooled"] else -1
         self.textual = {isinstance(level, str) for level in self.place_of}
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -11,7 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastml._core import docstrings
-from fastml._core.data.frames import has, is_frame, is_vector
+from fastml._core.data.frames import has, is_frame, is_missing, lazy_step, stored_names
 from fastml._core.data.sparse import is_sparse
 from fastml._core.data.validation import Array, as_flag, as_integer, as_real, require_choice
 from fastml._core.estimator import Transformer, public
@@ -75,7 +76,8 @@ class TableEncoder(Transformer):
     types : dict, default=None
         By column name, "number", "boolean", "category", "ordinal", "date", "vector" or "drop", in place of what the
         values suggest. A list of values makes the column an ordinal in that order. Otherwise an ordinal follows the
-        order of its categorical type, if that has one, or else is sorted.
+        order of its categorical type, if that has one, or else is sorted. The columns of a matrix are named
+        "feature_0", "feature_1" and so on, and their positions serve as well.
     weights : dict, default=None
         By column name, a factor for that column's outputs: its importance to a distance.
     drop_first : bool, default=False
@@ -237,13 +239,11 @@ class TableEncoder(Transformer):
         {X_out}
         """
         self._require_fitted()
-        if has(X, "iloc") and X.ndim == 1 and any(name in X.index for name in self._recipes):  # a row of a frame
-            X = [X.to_dict()]
-        elif isinstance(X, Mapping) and not is_sparse(X) and self._is_one_record(X):
+        if isinstance(X, Mapping) and not is_sparse(X) and self._is_one_record(X):
             X = [X]
         if is_records(X):
             return self._encode_records(X)
-        if isinstance(X, Mapping) or is_frame(X):
+        if isinstance(X, Mapping) or (is_frame(X) and (not self._saw_a_matrix() or _has_text_names(X))):
             return self._encode(read_table(X, self._recipes))
         columns = list(read_table(X).values())  # a matrix has no names, so its columns go by position
         if len(columns) != self.n_features_in_:
@@ -254,11 +254,14 @@ class TableEncoder(Transformer):
             {name: column._replace(name=name) for name, column in zip(self.types_, columns, strict=True)}
         )
 
+    def _saw_a_matrix(self) -> bool:
+        """Whether the columns' names are its own, and not the user's."""
+        return "feature_names_in_" not in vars(self) and all(isinstance(name, str) for name in self.types_)
+
     def _is_one_record(self, X: Mapping[Any, Any]) -> bool:
         """Whether a dict mostly holds one value for a column, and not a sequence. The odd one out gets the blame."""
         singles = [
-            is_single_value(X[name])
-            or (recipe["kind"] == "vector" and is_vector(X[name]) and _is_flat(X[name], len(recipe["mean"])))
+            is_single_value(X[name]) or (recipe["kind"] == "vector" and _is_flat(X[name], len(recipe["mean"])))
             for name, recipe in self._recipes.items()
             if name in X
         ]
@@ -329,12 +332,29 @@ class TableEncoder(Transformer):
         -------
         ndarray of str
             Names such as "age", "age is missing", "region=north", "region is infrequent" and "embedding[0]".
+            As in scikit-learn, the columns of a matrix are "x0", "x1" and so on here.
         """
         self._require_fitted()
         self._numbered_names(0, input_features)
+        if input_features is None and self._saw_a_matrix():
+            input_features = [f"x{j}" for j in range(self.n_features_in_)]
         shown = dict(zip(self.types_, self.types_ if input_features is None else input_features, strict=True))
         names = [f"{shown[coder.name]}{suffix}" for coder in self._coders for suffix in coder.suffixes]
         return np.array(names, dtype=object)
+
+
+def _taking_rows(transform: Callable[..., Any]) -> Callable[..., Any]:
+    """A pandas row becomes a record before `set_output` sees it, which would take its labels for those of rows."""
+
+    @functools.wraps(transform)
+    def taking_rows(self: TableEncoder, X: Any) -> Any:
+        is_row = has(X, "iloc") and X.ndim == 1 and any(name in X.index for name in vars(self).get("_recipes", ()))
+        return transform(self, [X.to_dict()] if is_row else X)
+
+    return taking_rows
+
+
+TableEncoder.transform = _taking_rows(TableEncoder.transform)  # type: ignore[method-assign]
 
 
 def _coders_for(recipes: Mapping[Hashable, Recipe]) -> tuple[Coder, ...]:
@@ -346,7 +366,14 @@ def _count_rows(columns: Mapping[Hashable, Column]) -> int:
 
 
 def _is_flat(vector: Any, width: int) -> bool:
-    return len(vector) == width and any(item is not None and is_single_value(item) for item in vector[:1])
+    """Whether it is one vector, and not a column of them. Nothing but gaps is a column, unless they are `width` NaN."""
+    if not all(map(is_single_value, vector)):
+        return False
+    return not all(map(is_missing, vector)) or (len(vector) == width and all(item is not None for item in vector))
+
+
+def _has_text_names(frame: Any) -> bool:
+    return bool(lazy_step(frame)) or any(isinstance(name, str) for name in stored_names(frame) or ())
 
 
 def _csr_matrix(*arguments: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence, Set
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._core.data.frames import (
+    as_list,
     declared_order,
     distinct,
+    first_present,
     has,
     holds_vectors,
     in_utc,
@@ -20,12 +22,14 @@ from fastml._core.data.frames import (
     is_frame,
     is_missing,
     is_series,
+    is_struct,
     is_text,
     lazy_step,
     stack_vectors,
     stored_columns,
     stored_names,
 )
+from fastml._core.data.names import numbered_names
 from fastml._core.data.resolution import is_constant, precision_of, rounding_band
 from fastml._core.data.scaling import difference
 from fastml._core.data.sparse import is_sparse
@@ -75,6 +79,10 @@ def is_records(X: Any) -> bool:
     return isinstance(X, (list, tuple)) and len(X) > 0 and isinstance(X[0], Mapping)
 
 
+def _listed(names: Iterable[Hashable]) -> str:
+    return ", ".join(map(repr, names))[:500] or "none"
+
+
 def by_columns(
     records: Sequence[Any], names: Iterable[Hashable] | None = None, required: Iterable[Hashable] = ()
 ) -> dict[Hashable, list[Any]]:
@@ -86,7 +94,7 @@ def by_columns(
         if not needed <= record.keys():
             absent = next(name for name in needed if name not in record)
             raise ValueError(
-                f"Record {row} lacks the column {absent!r}. It has {', '.join(map(repr, record)) or 'none':.500}. "
+                f"Record {row} lacks the column {absent!r}. It has {_listed(record)}. "
                 "Give None for a value that is missing."
             )
     if names is None:
@@ -95,7 +103,7 @@ def by_columns(
 
 
 def read_table(X: Any, wanted: Collection[Hashable] | None = None) -> dict[Hashable, Column]:
-    """The columns by name, or only those `wanted`. A matrix's are named x0, x1 and so on."""
+    """The columns by name, or only those `wanted`. A matrix's are named feature_0, feature_1 and so on."""
     if is_sparse(X):
         as_array(X, "X")
     if step := lazy_step(X):
@@ -108,13 +116,17 @@ def read_table(X: Any, wanted: Collection[Hashable] | None = None) -> dict[Hasha
         given = dict(zip(names, stored_columns(X), strict=True))
         if len(given) < len(names):
             raise ValueError(f"X has more than one column named {max(names, key=names.count)!r}.")
+    elif is_series(X) and not is_struct(X):
+        if not holds_vectors(X):
+            raise ValueError("X is one column, and must be a table. Select a list of columns, as in table[['size']].")
+        return read_table(stack_vectors(X, "X"), wanted)
     else:
         matrix = X if np.ma.isMaskedArray(X) else np.asarray(X, dtype=object if isinstance(X, (list, tuple)) else None)
         if matrix.ndim != 2 or matrix.dtype.kind == "c" or not matrix.size:
             as_matrix(X if matrix.dtype.kind == "c" else np.empty(matrix.shape), "X")
-        given = {f"x{j}": column for j, column in enumerate(matrix.T)}
+        given = dict(zip(numbered_names(matrix.shape[1]), matrix.T, strict=True))
     if absent := [name for name in wanted or () if name not in given]:
-        raise ValueError(f"X lacks the column {absent[0]!r}. It has {', '.join(map(repr, given))}.")
+        raise ValueError(f"X lacks the column {absent[0]!r}. It has {_listed(given)}.")
     columns = {name: _read_column(name, given[name]) for name in (given if wanted is None else wanted)}
     lengths = {len(column.values): name for name, column in columns.items()}
     if len(lengths) > 1:
@@ -128,15 +140,14 @@ def _read_column(name: Hashable, values: Any) -> Column:
     if is_single_value(values) or isinstance(values, Mapping) or getattr(values, "ndim", 1) == 0:
         raise ValueError(f"Column {name!r} must be a sequence of values, one to a row; got {values!r:.60}.")
     if getattr(values, "ndim", 1) > 1 or holds_vectors(values):
-        label = f"Column {name!r}"
-        vectors = as_array(stack_vectors(values, label), label).astype(np.float64, copy=False)
+        vectors = _read_vectors(name, values)
         return Column(name, vectors, np.asarray(np.isnan(vectors).any(axis=1)), declared="vector")
     declared = order = None
     if is_series(values):
         declared = "category" if is_categorical(values) else "boolean" if is_boolean(values) else None
         if declared == "category":
             order = declared_order(values)
-        elif not is_text(values):
+        elif not is_text(values) and not is_struct(values):
             values = exact_array(in_utc(values), repr(name))
     if isinstance(values, np.ndarray) and values.dtype.kind in "biufMm":
         masked, values = np.ma.getmaskarray(values), np.ma.getdata(values)
@@ -151,6 +162,17 @@ def _read_column(name: Hashable, values: Any) -> Column:
     numbers = [-1 if level is None else levels.setdefault(level, len(levels)) for level in map(tidy, found)]
     codes = np.array(numbers, np.intp)[places]
     return Column(name, codes, codes < 0, list(levels), declared, order)
+
+
+def _read_vectors(name: Hashable, values: Any) -> Array:
+    stacked = stack_vectors(values, f"Column {name!r}")
+    try:
+        return as_array(stacked, "X").astype(np.float64, copy=False)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"Column {name!r} holds lists like {first_present(stacked.tolist())!r:.60}, and not all are vectors of "
+            f"real numbers. Convert it first, or leave it out with types={{{name!r}: 'drop'}}."
+        ) from None
 
 
 def tidy(item: Any) -> Any:
@@ -207,24 +229,34 @@ def kind_of(column: Column) -> str:
     return "category"
 
 
+def _by_column(given: Any, argument: str, columns: Collection[Hashable]) -> dict[Hashable, Any]:
+    """A setting by the columns' names. Those of a matrix also answer to their positions, and to scikit-learn's x0."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{argument} must be a dict keyed by column name; got {given!r}.")
+    name_of = {name: name for name in columns}
+    if list(columns) == numbered_names(len(columns)):
+        name_of |= {alias: name for j, name in enumerate(columns) for alias in (j, f"x{j}")}
+    if unknown := [key for key in given if key not in name_of]:
+        raise ValueError(f"{argument} names the column {unknown[0]!r}, which X lacks. It has {_listed(columns)}.")
+    return {name_of[key]: value for key, value in given.items()}
+
+
 def settings(
     columns: Collection[Hashable], types: Any, weights: Any
 ) -> tuple[dict[Hashable, str], dict[Hashable, list[Any]], dict[Hashable, float]]:
     """The user's `types` and `weights`, checked: by column, the kinds, the orders that are listed, and the weights."""
-    for argument, given in (("types", types), ("weights", weights)):
-        if given is not None and not isinstance(given, Mapping):
-            raise TypeError(f"{argument} must be a dict keyed by column name; got {given!r}.")
-        if unknown := [name for name in given or () if name not in columns]:
-            raise ValueError(f"{argument} names the column {unknown[0]!r}, which X lacks.")
-    kinds, orders = dict(types or {}), {}
+    kinds, orders = _by_column(types, "types", columns), {}
     for name, kind in kinds.items():
-        if isinstance(kind, (list, tuple, range, np.ndarray)):
-            kinds[name], orders[name] = "ordinal", list(map(tidy, kind))
+        if not is_single_value(kind) and not isinstance(kind, (Set, Mapping)):
+            kinds[name], orders[name] = "ordinal", list(map(tidy, kind if type(kind) is np.ndarray else as_list(kind)))
             if not len(kind) or None in orders[name] or len(set(orders[name])) < len(kind):
                 raise ValueError(f"types[{name!r}] must list each value once, and none that is missing; got {kind!r}.")
         else:
             require_choice(kind, f"types[{name!r}]", KINDS)
-    importance = {name: as_real(weight, f"weights[{name!r}]", 0) for name, weight in (weights or {}).items()}
+    weights = _by_column(weights, "weights", columns)
+    importance = {name: as_real(weight, f"weights[{name!r}]", 0) for name, weight in weights.items()}
     if np.inf in importance.values():
         raise ValueError("weights must be finite.")
     return kinds, orders, importance
@@ -245,6 +277,8 @@ def as_vectors(column: Column, width: int | None = None) -> Array:
     """A column of vectors, of this length if one is given, with NaN for what is missing."""
     if width is not None and column.declared != "vector" and column.missing.all():
         return np.full((len(column.missing), width), np.nan)
+    if column.levels and all(isinstance(level, tuple) for level in column.levels):  # which were read as categories
+        column = _read_column(column.name, [None if k < 0 else list(column.levels[k]) for k in column.values.tolist()])
     if column.declared != "vector" or width not in (None, column.values.shape[1]):
         wanted = "a list or an array" if width is None else f"a vector of {width} numbers"
         raise ValueError(f"Column {column.name!r} must hold {wanted} in each row.")

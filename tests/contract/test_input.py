@@ -1,6 +1,7 @@
 """Data as users hold it gives what a clean array gives."""
 
 import sys
+from datetime import date, datetime, time, timedelta
 from fractions import Fraction
 from importlib import import_module
 
@@ -323,3 +324,36 @@ def test_rules_use_the_fitted_names(form):
     assert export_text(tree).startswith("|--- age <= 1.50")
     assert export_text(tree, feature_names=["years", "flat"]).startswith("|--- years")
     assert export_text(tree.fit([[1], [2]], [0, 1])).startswith("|--- feature_0")
+
+
+@pytest.mark.parametrize("form", FRAMES)
+@pytest.mark.parametrize("others", [[1.5, 2.5], [1, 2], [True, False]])
+@pytest.mark.parametrize("when", [date(2020, 1, 2), datetime(2020, 1, 2, 3), timedelta(2), time(3), {"day": 2}])
+def test_no_frame_passes_its_dates_off_as_numbers(form, others, when):
+    X = form({"size": others, "when": [when] * 2})
+    for call in (pdist, KMeans(1).fit, lambda X: DecisionTreeClassifier().fit(X, [0, 1])):
+        with pytest.raises(TypeError, match=r"column 1 \('when'\).*TableEncoder"):
+            call(X)
+    fitted = KMeans(1).fit(form({"size": others, "when": [1, 2]}))
+    with pytest.raises(TypeError, match=r"column 1 \('when'\)"):
+        fitted.predict(X)
+
+
+@pytest.mark.parametrize("kind", [np.datetime64, np.timedelta64])
+@pytest.mark.parametrize("other", [1, 1.5])
+def test_numpys_dates_among_objects_are_not_numbers(kind, other):
+    with pytest.raises(TypeError, match="column 1: dates and times must be converted"):
+        as_matrix(np.array([[other, kind(7, "ns")]], object), "X")
+
+
+def test_a_tree_takes_dates_as_categories_on_request():
+    X = pd.DataFrame({"when": [date(2020, 1, 2), date(2020, 1, 3)]})
+    assert DecisionTreeClassifier(categorical_features=["when"]).fit(X, [0, 1]).predict(X).tolist() == [0, 1]
+
+
+def test_reports_number_unnamed_columns_alike():
+    X, y = np.arange(6.0)[:, None], [0, 0, 0, 1, 1, 1]
+    assert "feature_0 <=" in export_text(DecisionTreeClassifier().fit(X, y))
+    assert TableEncoder().fit(X).types_ == {"feature_0": "number"}
+    for transformer in (TableEncoder(), StandardScaler()):
+        assert transformer.fit(X).get_feature_names_out().tolist() == ["x0"]

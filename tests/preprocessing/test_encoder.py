@@ -204,3 +204,59 @@ def test_real_records(read, data):
     expected = encoder.fit_transform(table)
     assert_array_equal(np.vstack([encoder.transform(record) for record in records[:200]]), expected[:200])
     assert_array_equal(encoder.set_params(sparse_output=True).fit_transform(records).toarray(), expected)
+
+
+@pytest.mark.parametrize("key", [1, "feature_1", "x1"])
+def test_a_matrixs_columns_go_by_position(key):
+    X = np.array([[1, 5], [3, 7]])
+    encoder = TableEncoder(None, types={key: "category"}, weights={key: 2}).fit(X)
+    assert encoder.categories_ == {"feature_1": [5, 7]}
+    assert encoder.get_feature_names_out().tolist() == ["x0", "x1=5", "x1=7"]
+    for new in (X, pd.DataFrame(X), pd.Series(list(X)), pl.Series(X), {"feature_1": X[:, 1], "feature_0": X[:, 0]}):
+        assert_array_equal(encoder.transform(new), [[1, 2, 0], [3, 0, 2]])
+    assert_array_equal(gower_distances(X, types={key: "drop"}), gower_distances(X[:, :1]))
+    with pytest.raises(ValueError, match=r"lacks the column 'feature_0'\. It has 'a', 'b'"):
+        encoder.transform(pd.DataFrame(X, columns=["a", "b"]))
+
+
+@pytest.mark.parametrize("output", ["default", "pandas", "polars"])
+def test_a_row_of_a_frame_is_one_record_in_any_output(output):
+    table = pd.DataFrame({"age": [1, 3], "town": ["Ely", "Rye"]})
+    encoder = TableEncoder().set_output(transform=output).fit(table)
+    assert_array_equal(encoder.transform(table.iloc[1]), [[1, 0, 1]])
+
+
+@pytest.mark.parametrize("form", [tuple, np.array, pd.Index, pd.Series, pd.array, pl.Series, pa.array])
+def test_an_order_is_any_sequence(form):
+    assert TableEncoder(types={"size": form(SIZES)}).fit({"size": ["L", "S"]}).categories_ == {"size": SIZES}
+
+
+@pytest.mark.parametrize("form", FRAMES)
+def test_a_float32_category_is_found_as_it_is_written(form):
+    doses = form({"dose": np.float32([0.1, 0.2])})
+    encoder = TableEncoder(types={"dose": "category"}).fit(doses)
+    for new in (doses, {"dose": [0.1, 0.2]}, [{"dose": 0.1}, {"dose": 0.2}]):
+        assert_array_equal(encoder.transform(new), np.eye(2))
+
+
+def test_a_records_vector_may_be_a_tuple_or_have_gaps():
+    encoder = TableEncoder(None).fit({"emb": [[0, 2], [2, 4]], "age": [1, 3]})
+    for vector, expected in (((5, 6), [5, 6]), ([None, 6], [1, 6]), (None, [1, 3]), (np.full(2, np.nan), [1, 3])):
+        assert_array_equal(encoder.transform({"emb": vector, "age": 7}), [[*expected, 7]])
+    assert_array_equal(encoder.transform({"emb": [None, (5, 6)], "age": [7, 8]}), [[1, 3, 7], [5, 6, 8]])
+    with pytest.raises(ValueError, match="'emb' must hold a vector of 2 numbers"):
+        encoder.transform({"emb": [1, 2, 3], "age": 7})
+
+
+@pytest.mark.parametrize("form", FRAMES)
+def test_nested_columns_are_refused_by_name(form):
+    with pytest.raises(ValueError, match=r"'tags' holds lists like \['a'\].*types=\{'tags': 'drop'\}"):
+        TableEncoder().fit(form({"tags": [["a"], ["b"]]}))
+    with pytest.raises(TypeError, match="In column 'address'"):
+        TableEncoder().fit(form({"address": [{"number": 1}, {"number": 2}]}))
+
+
+@pytest.mark.parametrize("form", [pd.Series, pl.Series, pa.array])
+def test_one_column_is_not_a_table(form):
+    with pytest.raises(ValueError, match="Select a list of columns"):
+        TableEncoder().fit(form(SIZES))

@@ -11,6 +11,10 @@ def as_names(given: Any, name: str, count: int) -> list[str]:
     return names
 
 
+def numbered_names(count: int) -> list[str]:
+    return [f"feature_{j}" for j in range(count)]
+
+
 def names_of_features(model: Any, given: Any, prefix: str) -> list[str]:
     """The names that are `given`, or else those that the model saw in `fit`, or else numbers after a prefix."""
     if given is None:
