@@ -1,12 +1,12 @@
 """Who did what: a sparse matrix or three columns, as compressed rows and the ids behind them."""
 
-from collections.abc import Set
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._core.data.frames import column_names, columns_of, has, is_frame, require_same_index
+from fastml._core.data.frames import column_names, columns_of, has, is_frame, lazy_step, require_same_index
 from fastml._core.data.sparse import Csr, as_csr, is_sparse
 from fastml._core.data.targets import as_labels, encode_labels
 from fastml._core.data.validation import Array, as_vector, exact_array
@@ -119,6 +119,8 @@ def read(X: Any, items: Any, values: Any) -> Interactions:
         if len(csr) >= 2**31:
             raise ValueError(f"X has {len(csr):,} users, and there can be up to 2**31 - 1.")
         return Interactions(np.arange(len(csr)), np.arange(csr.shape[1]), rows_of(csr.indptr), csr.indices, csr.data)
+    if step := lazy_step(X):
+        raise TypeError(f"X is lazy. Pass X.{step}().")
     names = id_names(X, items)
     if items is None:
         X, items, values = _columns(X, values)
@@ -136,6 +138,8 @@ def read(X: Any, items: Any, values: Any) -> Interactions:
 
 
 def as_ids(ids: Any, name: str) -> Array:
+    if not is_one(ids) and hasattr(ids, "__len__") and not len(ids):
+        raise ValueError(f"There are no {name}: at least one interaction is needed.")
     array = as_labels(ids, None, name)
     if array.ndim != 1:
         raise ValueError(f"{name} must be a vector of ids; got shape {array.shape}.")
@@ -154,7 +158,9 @@ class Directory:
 
     def find(self, wanted: Any) -> Array:
         """The place of each of one or several ids; -1 for one that is unknown."""
-        ids = self._listed(wanted)
+        return self._find(self._listed(wanted))
+
+    def _find(self, ids: Array) -> Array:
         if ids.dtype.kind == self.ids.dtype.kind != "O":
             places = self.ids.searchsorted(ids).clip(max=len(self.ids) - 1)
             return np.where(self.ids[places] == ids, places, -1)
@@ -165,16 +171,25 @@ class Directory:
         return np.array([self._places.get(name, -1) for name in ids.tolist()], np.intp)
 
     def require(self, wanted: Any, remedy: str = "") -> Array:
-        places = self.find(wanted)
+        places = self._find(ids := self._listed(wanted))
         if (places < 0).any():
-            first = self._listed(wanted)[places < 0][:1].tolist()[0]
+            first = ids[places < 0][:1].tolist()[0]
             raise ValueError(f"Unknown {self._noun} {first!r}. {remedy}".rstrip())
         return places
 
     def _listed(self, wanted: Any) -> Array:
-        listed = list(wanted) if isinstance(wanted, Set) else [wanted] if is_one(wanted) else wanted
-        return as_ids(listed, f"{self._noun}s") if len(listed) else self.ids[:0]
+        name = f"{self._noun}s"
+        if isinstance(wanted, Mapping):
+            raise TypeError(f"The {name} must be a list of ids, not a dict. Give its keys, and any values apart.")
+        if is_one(wanted):
+            wanted = [wanted.item() if isinstance(wanted, np.ndarray) else wanted]
+        elif not isinstance(wanted, Sequence) and not has(wanted, "__array__"):  # a set, or a generator
+            wanted = list(wanted)
+        ids = as_ids(wanted, name) if len(wanted) else self.ids[:0]
+        if ids.dtype == bool != self.ids.dtype:
+            raise TypeError(f"The {name} must be ids, not a mask. Select them, as in model.{self._noun}_ids_[mask].")
+        return ids
 
 
 def is_one(ids: Any) -> bool:
-    return isinstance(ids, (str, bytes)) or not hasattr(ids, "__len__")
+    return isinstance(ids, (str, bytes)) or not isinstance(ids, Iterable) or getattr(ids, "ndim", 1) == 0

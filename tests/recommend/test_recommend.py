@@ -78,13 +78,13 @@ def test_recommendations_are_the_best_unseen(model):
     assert_allclose(near.scores, cosines[near.items])
 
 
-@pytest.mark.parametrize("model", MODELS, ids=repr)
+@pytest.mark.parametrize("model", [*MODELS, MostPopular()], ids=repr)
 def test_no_padding(model):
     model = clone(model).fit(sp.csr_array([[1, 2, 3, 0, 1, 2], [1, 1, 1, 1, 1, 1], [0, 0, 0, 2, 0, 0]]))
     assert model.recommend(0, 6).items.tolist() == [3]
     assert [len(items) for items in model.recommend([0, 1, 2], 6).items] == [1, 0, 5]
     assert model.recommend(0, allow=[]).items.size == 0
-    assert len(model.similar_items(0, 99).items) == 5
+    assert isinstance(model, MostPopular) or len(model.similar_items(0, 99).items) == 5
 
 
 @pytest.mark.parametrize("model", MODELS, ids=repr)
@@ -366,3 +366,35 @@ def test_an_unfitted_model_of_format_3_keeps_its_penalty():
     model = ImplicitALS()
     model.__setstate__(ImplicitALS(regularization=0.01).get_params() | {"_format": 3})
     assert model.fit(ratings(9, 9, 0.5)).regularization_ == 0.01
+
+
+@pytest.mark.parametrize("model", [*MODELS, MostPopular()], ids=repr)
+@pytest.mark.parametrize("form", [iter, lambda ids: dict(enumerate(ids)).values(), pl.Series, np.array])
+def test_ids_come_in_any_iterable(model, form):
+    model = clone(model).fit(ratings())
+    best = model.recommend(3, 4).items.tolist()
+    assert model.recommend(np.array(3), 2, exclude=form(best[:2])).items.tolist() == best[2:]
+    assert model.recommend(3, allow=form(best[2:])).items.tolist() == best[2:]
+    assert model.recommend(form([5, 3]), 4, unknown="popular").items[1].tolist() == best
+    assert_array_equal(model.recommend_new(form(best), [5] * 4), model.recommend_new(best, [5] * 4))
+    with pytest.raises(ValueError, match="Unknown user -1"):
+        model.recommend(form([3, -1]))
+    with pytest.raises(TypeError, match="not a mask"):
+        model.recommend(3, exclude=form([True, False] * 350))
+    with pytest.raises(TypeError, match="not a dict"):
+        model.recommend_new({1: 5})
+
+
+@pytest.mark.parametrize("model", [*MODELS, MostPopular()], ids=repr)
+def test_a_failed_fit_says_why_and_changes_nothing(model):
+    table = pl.DataFrame({"user": [0, 0, 1], "item": [0, 1, 1], "stars": [5.0, 1, 3]})
+    model = clone(model).fit(table)
+    before = pickle.dumps(model)
+    for call in (model.fit, model.evaluate, model.score):
+        with pytest.raises(ValueError, match="There are no users"):
+            call(table[:0])
+        with pytest.raises(TypeError, match=r"X.collect\(\)"):
+            call(table.lazy())
+        with pytest.raises(ValueError, match="infinity at position 0"):
+            call(table.with_columns(stars=np.inf))
+    assert pickle.dumps(model) == before
