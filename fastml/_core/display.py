@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _WIDTH = 100  # of a note in a terminal
+_CELL = "text-align: right; padding-left: 1em"  # a page with no style sheet would run the numbers together
 _UNSAFE = ("Cc", "Cf", "Cs", "Zl", "Zp")  # Unicode's classes that steer a terminal, break a line or reverse the text
 _JOINERS = "\u200c\u200d"  # which are in those classes, but part of spelling
 
@@ -31,7 +32,7 @@ class Table(NamedTuple):
 
     def html(self) -> str:
         def line(cells: Sequence[str], tag: str) -> str:
-            rest = "".join(f'<{tag} style="text-align: right">{_escaped(cell)}</{tag}>' for cell in cells[1:])
+            rest = "".join(f'<{tag} style="{_CELL}">{_escaped(cell)}</{tag}>' for cell in cells[1:])
             return f'<tr><th style="text-align: left">{_escaped(cells[0])}</th>{rest}</tr>'
 
         caption = f"<caption>{_escaped(self.title)}</caption>" if self.title else ""

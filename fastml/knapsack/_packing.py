@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastml._core.data.validation import Array
+from fastml._core.display import Table
 
 _MOST_ITEMS_SHOWN = 12
 
@@ -81,10 +82,8 @@ class Packing:
         limits = [(name, used, capacities[name]) for name, used in _by_name(self.weight).items()]
         if self.max_items is not None:
             limits.append(("max_items", sum(self.counts.tolist()), self.max_items))
-        rows = [("limit", "used", "capacity", "left"), *(_row(*limit) for limit in limits)]
-        first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, others)]) for name, *cells in rows]
-        return "\n".join([f"Packing of value {_written(self.value)} ({proof}), {items}", *lines])
+        title = f"Packing of value {_written(self.value)} ({proof}), {items}"
+        return Table(["limit", "used", "capacity", "left"], [_row(*limit) for limit in limits], title).text()
 
 
 @dataclass(eq=False, slots=True)
@@ -120,15 +119,10 @@ def _by_name(amounts: Any) -> dict[Hashable, Any]:
 
 def _row(name: Hashable, used: Any, capacity: Any) -> tuple[str, str, str, str]:
     if capacity is None:
-        return _label(name), _written(used), "", ""
+        return str(name), _written(used), "", ""
     left = capacity if capacity == np.inf else Fraction(str(capacity)) - Fraction(str(used))  # of the decimals shown
     whole = isinstance(capacity, int) and isinstance(used, int)
-    return _label(name), _written(used), _written(capacity), _written(int(left) if whole else float(left))
-
-
-def _label(name: Hashable) -> str:
-    """The name on one line, with control characters escaped."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(name))
+    return str(name), _written(used), _written(capacity), _written(int(left) if whole else float(left))
 
 
 def _written(number: int | float) -> str:
