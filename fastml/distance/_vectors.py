@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastml._core.data.scaling import difference
 from fastml._core.data.validation import Array, as_array
 from fastml._core.geometry.metric import Metric, bind
 from fastml._kernels.distance.pairwise import paired_distances
@@ -30,6 +31,22 @@ def _between(name: str, u: ArrayLike, v: ArrayLike, w: ArrayLike | None = None, 
         if not math.isnan(distance):
             return np.float64(distance)
     return _paired(metric, U, V)[0]
+
+
+def _by_quadratic_form(name: str, u: ArrayLike, v: ArrayLike, argument: str, given: ArrayLike) -> float:
+    """sqrt(g' M g) for g = u - v, where M is VI or else 1 / V. One pair does not repay a factor of M.
+
+    Whatever is wrong, out of range or 0 goes the general way.
+    """
+    x, y, M = as_array(u, "u"), as_array(v, "v"), as_array(given, argument)
+    if x.ndim == 1 and x.size and x.shape == y.shape and M.shape == x.shape * (2 if argument == "VI" else 1):
+        with np.errstate(all="ignore"):
+            gaps = difference(x, y)
+            square = gaps @ (M @ gaps if M.ndim == 2 else gaps / M)
+        positive = M if M.ndim == 1 else M.diagonal()
+        if 1e-200 < square < 1e200 and 0 < positive.min() <= positive.max() < math.inf:
+            return np.sqrt(square)
+    return _between(name, x, y, None, **{argument: M})
 
 
 def _as_numbers(u: ArrayLike, v: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
@@ -121,7 +138,7 @@ def jensenshannon(
 
 def mahalanobis(u: ArrayLike, v: ArrayLike, VI: ArrayLike) -> float:
     """sqrt((u - v) VI (u - v)ᵀ), where `VI` is the inverse of a covariance matrix."""
-    return _between("mahalanobis", u, v, VI=VI)
+    return _by_quadratic_form("mahalanobis", u, v, "VI", VI)
 
 
 def minkowski(u: ArrayLike, v: ArrayLike, p: float = 2, w: ArrayLike | None = None) -> float:
@@ -141,7 +158,7 @@ def russellrao(u: ArrayLike, v: ArrayLike, w: ArrayLike | None = None) -> float:
 
 def seuclidean(u: ArrayLike, v: ArrayLike, V: ArrayLike) -> float:
     """sqrt(sum (u - v)² / V), where `V` holds each feature's variance."""
-    return _between("seuclidean", u, v, V=V)
+    return _by_quadratic_form("seuclidean", u, v, "V", V)
 
 
 def sokalsneath(u: ArrayLike, v: ArrayLike, w: ArrayLike | None = None) -> float:

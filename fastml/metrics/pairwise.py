@@ -18,7 +18,8 @@ from fastml._core.geometry.search import Search
 from fastml._core.geometry.tiles import point_tile
 from fastml._core.runtime.progress import progress
 from fastml._core.runtime.threads import jobs
-from fastml._kernels.arrays.rows import Form
+from fastml._kernels.arrays.extent import extent
+from fastml._kernels.arrays.rows import Form, Rows
 from fastml._kernels.distance import pairwise
 from fastml._kernels.distance.metric_kernel import Formula, Step
 
@@ -43,6 +44,7 @@ __all__ = [
 
 MetricLike = str | Callable[..., float]
 
+_FEW_ROWS = 8
 _DOT = Metric("dot product", PRODUCT)
 _COSINE = Metric("cosine similarity", Formula(Step.PRODUCT, undefined=0.0), Form.UNIT)
 
@@ -236,6 +238,13 @@ def _products(metric: Metric, X: ArrayLike, Y: ArrayLike | None, dense_output: b
     A, B = _two_matrices(X, Y)
     if not dense_output and isinstance(A, Csr) and isinstance(B, Csr):
         raise ValueError("dense_output=False is not supported. For a sparse result use X @ Y.T, or kneighbors_graph.")
+    if metric is _DOT and min(len(A), len(B)) <= _FEW_ROWS and type(A) is type(B) is np.ndarray:
+        # Reading the other side is most of the work, so it is read once. What is not finite shows in the products.
+        products = fill_matrix(
+            metric, Rows(A, scan=False), Rows(B, scan=False), allocate((len(A), len(B)), _result_type(A, B))
+        )
+        if extent(products)[1] < np.inf:
+            return products
     return _matrix(metric, A, B)
 
 

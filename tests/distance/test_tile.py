@@ -81,3 +81,26 @@ def test_doubles_read_as_floats_are_rounded_once(d, rng):
     )
     assert_array_equal(found, expected)
     assert_allclose(found, peer.cdist(X, Y, "sqeuclidean"), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("n", [7, 61, 600])
+def test_every_layout_stores_the_same_bits(dtype, n, rng):
+    points = Rows(rng.normal(size=(n, 9)).astype(dtype))
+    found = []
+    for layout in (Layout.MATRIX, Layout.TRANSPOSED, Layout.MIRRORED):
+        found.append(np.full((n, n), np.nan, dtype))
+        store_distances(PointTile(EUCLIDEAN.formula, points, points, dtype == "f4"), found[-1], layout)
+        assert_array_equal(found[-1], found[0])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_products_with_few_rows_are_checked_by_their_result(dtype, rng):
+    X = rng.normal(size=(300, 40)).astype(dtype)
+    X[0] = 0
+    X[1] *= 1e-25
+    assert_array_equal(pairwise.linear_kernel(X[:2], X), pairwise.linear_kernel(X)[:2])
+    for bad, word in ((np.inf, "infinity"), (np.nan, "NaN")):
+        X[200, 3] = bad
+        with pytest.raises(ValueError, match=f"Y contains {word}.*row 200, column 3"):
+            pairwise.linear_kernel(X[:1], X)

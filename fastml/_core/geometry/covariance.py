@@ -1,5 +1,6 @@
 """The parameters of the metrics that divide by a spread: standardised Euclidean and Mahalanobis."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +44,11 @@ def precision_root(samples: tuple[Array, ...], VI: Any, V: Any) -> Array:
     """A d x d matrix R with R'R = VI, or else the inverse of V, or else that of the samples' covariance."""
     d = samples[-1].shape[1]
     if VI is not None:
-        values, vectors, sizes = _eigen_of_scaled(_as_square(VI, "VI", d), "VI")
+        matrix = _as_square(VI, "VI", d)
+        require_finite(matrix, "VI")
+        with suppress(np.linalg.LinAlgError):  # ten times as fast, but only for a definite matrix
+            return np.linalg.cholesky(matrix / 2 + matrix.T / 2).T
+        values, vectors, sizes = _eigen_of_scaled(matrix, "VI")
         if values[0] < -1e-8 * values[-1]:
             raise ValueError("VI must be positive semidefinite.")
         return vectors.T * np.sqrt(values.clip(0))[:, None] * sizes

@@ -22,7 +22,7 @@ _MATRIX, _TRANSPOSED = Layout.MATRIX, Layout.TRANSPOSED
 _CONDENSED, _MIRRORED = Layout.CONDENSED, Layout.MIRRORED
 
 _LEAST_CHECKED = 1 << 20  # entries of a result above which the memory for it is checked first
-_LEAST_MIRRORED_BYTES = 800  # in a row. Below that, computing each distance twice is cheaper than mirroring it.
+_LEAST_MIRRORED_BYTES = 320  # in a row. Below that, computing each distance twice is cheaper than mirroring it.
 _FEW_COLUMNS = 24  # columns fill the vectors' lanes, so fewer leave many empty
 _SAMPLE = 128  # entries of a row that show its typical size
 

@@ -317,7 +317,10 @@ def sparse_name(metric: Any, arguments: Mapping[str, Any]) -> str:
     if name == "minkowski":
         name = {1: "cityblock", 2: "euclidean"}.get(given.pop("p", 2), name)
     if given or name not in ("cityblock", "cosine", "euclidean", "sqeuclidean", INNER_PRODUCT):
-        raise TypeError(f"sparse input needs the unweighted euclidean, cityblock or cosine metric; got {metric!r}.")
+        raise TypeError(
+            f"sparse input needs the unweighted euclidean, cityblock or cosine metric; got {metric!r}. Choose one of "
+            "those, or pass X.toarray()."
+        )
     return name
 
 

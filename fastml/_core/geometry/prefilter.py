@@ -6,6 +6,8 @@ of the job, before anything is encoded. How many pairs survive shows only as the
 the prefilter up, by the costs in `_kernels/distance/prefilter_cost.pxd`. No choice changes an answer.
 """
 
+from fastml._kernels.distance.quantised_tile import LEVELS_PER_WORD
+
 # A search for the k nearest. Costs are counted in features of one pair in a block.
 SEARCH_LEAST_FEATURES = 12  # with fewer, a pair's cost is mostly the scan of its key, which codes do not shorten
 SEARCH_LEAST_QUERIES = 120  # to repay the encoding
@@ -21,7 +23,8 @@ PRODUCT_LEAST_QUERIES = 24
 PRODUCT_SURVIVOR_COST_PER_FEATURE = 16
 
 # Sketches. With their codes they must fit in 1.5 bytes a feature, which sets the least width for each length.
-SKETCH_LENGTHS = {128: 512, 64: 256}
+# Where bytes must be widened to be multiplied, a shorter sketch saves more than its further survivors cost.
+SKETCH_LENGTHS = {128 if LEVELS_PER_WORD == 4 else 80: 512, 64: 256}
 SKETCH_LEAST_QUERIES = 500  # to repay sketching the points
 SKETCH_LEAST_WORK = 2e10  # queries x points x features, to repay finding the axes
 SKETCH_POINTS_PER_NEIGHBOUR = 500  # with fewer, too great a share of the points is near

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastml._core.data.validation import Array
 from fastml._core.geometry.metric import PRODUCT, SQUARED_EUCLIDEAN
+from fastml._kernels.arrays.reorder import row_major
 from fastml._kernels.arrays.rows import Rows
 from fastml._kernels.distance.pairwise import Layout, store_distances
 from fastml._kernels.distance.quantised_tile import Grid, QuantisedRows, QuantisedTile
@@ -50,7 +51,7 @@ def _orthonormal(vectors: Array) -> Array:
     """The nearest orthonormal rows. Unlike the principal axes themselves, they share the variance about evenly."""
     values, turn = np.linalg.eigh(_products(vectors, vectors))
     shrunk = turn / np.sqrt(values.clip(1e-6 * values[-1]))
-    return _products(_products(shrunk, turn), vectors.T)
+    return _products(_products(shrunk, turn), row_major(vectors.T))
 
 
 def find_axes(codes: QuantisedRows, length: int) -> Axes | None:
@@ -65,7 +66,7 @@ def find_axes(codes: QuantisedRows, length: int) -> Axes | None:
     # One step of subspace iteration, from some of the rows (Halko, Martinsson and Tropp, 2011, "Finding structure with
     # randomness", 4.5).
     axes = _orthonormal(sample[: length - 1])
-    axes = _orthonormal(_products(_products(axes, sample), sample.T))
+    axes = _orthonormal(_products(_products(axes, sample), row_major(sample.T)))
     if np.square(_products(held_out, axes)).sum() <= _LEAST_SHARE * np.square(held_out).sum():
         return None
     whole = np.zeros((length, codes.d))

@@ -26,8 +26,8 @@ cdef inline inlined copy_band(int item_size, Reorder job, Py_ssize_t top, Py_ssi
     cdef Py_ssize_t i, j, k = 0
     cdef vec square[16]
     if d < side or bottom - top < side:
-        for i in range(top, bottom):
-            for k in range(d):
+        for k in range(d):
+            for i in range(top, bottom):
                 if item_size == sizeof(uint64_t):
                     (<uint64_t*>out)[i * d + k] = (<const uint64_t*>source)[k * pitch + i]
                 else:

@@ -14,6 +14,9 @@ from fastml._kernels.base.vmath cimport to_doubles
 
 cnp.import_array()
 
+cdef enum:
+    GROUP = 16  # rows that go through each step of a conversion together
+
 ctypedef fused Element:
     double
     float
@@ -154,6 +157,30 @@ cdef inline void apply_form(Rows rows, double* row) noexcept nogil:
         normalise(row, d, rows.form != SHARES)
 
 
+cdef void convert_group(
+    Rows source, const char** rows, Py_ssize_t count, Word word, char* buffer, Py_ssize_t room
+) noexcept nogil:
+    """Replace each row by its conversion. Going step by step spares a short row the wait for its own stores."""
+    cdef Py_ssize_t i, n_distinct = 0, d = source.d
+    cdef bint only_rounded = word == FLOATS and holds_plain(source, sizeof(double)) and not source.root_weights
+    cdef const char* previous = NULL
+    for i in range(count):
+        if rows[i] != previous:  # lists of pairs repeat a row
+            previous = rows[i]
+            if only_rounded:
+                round_to_floats(<const double*>previous, d, <float*>(buffer + n_distinct * room))
+            else:
+                widen(source, previous, d, word, buffer + n_distinct * room)
+            n_distinct += 1
+        rows[i] = buffer + (n_distinct - 1) * room
+    if source.form != PLAIN or source.root_weights:
+        for i in range(n_distinct):
+            apply_form(source, <double*>(buffer + i * room))
+    if word == FLOATS and not only_rounded:
+        for i in range(n_distinct):
+            round_to_floats(<const double*>(buffer + i * room), d, <float*>(buffer + i * room))
+
+
 cdef class Rows:
     """A C-ordered matrix. `least` and `greatest` bound its nonzero magnitudes; NaN in it makes `greatest` NaN.
 
@@ -199,23 +226,10 @@ cdef class Rows:
         self, const Py_ssize_t* index, Py_ssize_t start, Py_ssize_t count, Word word, char* buffer, const char** rows
     ) noexcept nogil:
         """Point rows[:count] at the listed rows: in place, or converted in `buffer`, of count x `room` bytes."""
-        cdef Py_ssize_t i, d = self.d, room = Rows.room(self, word)
-        cdef bint only_rounded = word == FLOATS and holds_plain(self, sizeof(double)) and not self.root_weights
-        cdef char* converted
+        cdef Py_ssize_t i, top, room = Rows.room(self, word)
         for i in range(count):
             rows[i] = self.data + pick(index, start + i) * self.stride
-        if not room:
-            return
-        for i in range(count):
-            if i and index and index[start + i] == index[start + i - 1]:  # lists of pairs repeat a row
-                rows[i] = rows[i - 1]
-                continue
-            converted = buffer + i * room
-            if only_rounded:
-                round_to_floats(<const double*>rows[i], d, <float*>converted)
-            else:
-                widen(self, rows[i], d, word, converted)
-                apply_form(self, <double*>converted)
-                if word == FLOATS:
-                    round_to_floats(<const double*>converted, d, <float*>converted)
-            rows[i] = converted
+        if room:
+            for i in range(ceil_div(count, GROUP)):
+                top = i * GROUP
+                convert_group(self, rows + top, min(<Py_ssize_t>GROUP, count - top), word, buffer + top * room, room)

@@ -10,6 +10,7 @@ from fastml._kernels.distance.metric_kernel cimport Step, accumulate
 
 cdef enum:
     MOST_LANES = 8
+    MOST_PAIRS = 16
     MOST_PREFETCHED_LINES = 9  # the hardware follows a longer row by itself
 
 
@@ -31,9 +32,9 @@ cdef inline inlined sum_pairs(
     cdef vec left[MOST_LANES]
     cdef vec right[MOST_LANES]
     cdef vec totals[2]  # two sums hide each other's latency
-    cdef double last_left[MOST_LANES]
-    cdef double last_right[MOST_LANES]
-    cdef Py_ssize_t k = 0
+    cdef double last_left[MOST_LANES][MOST_PAIRS]
+    cdef double last_right[MOST_LANES][MOST_PAIRS]
+    cdef Py_ssize_t k = 0, last
     cdef int j, v
     totals[0] = totals[1] = splat(0)
     while k + LANES <= d:
@@ -50,13 +51,13 @@ cdef inline inlined sum_pairs(
                 for j in range(LANES):
                     accumulate(step, left[j], right[j], totals + v)
         k += LANES
-    for k in range(k, d):
+    for last in range(d - k):  # all are written before any is read, so that the reads wait for the writes only once
+        for j in range(2 * LANES):
+            last_left[last][j] = value_of(x_floats, x[j], k + last)
+            last_right[last][j] = value_of(y_floats, y[j], k + last)
+    for last in range(d - k):
         for v in range(2):
-            if v < n_vectors:
-                for j in range(LANES):
-                    last_left[j] = value_of(x_floats, x[v * LANES + j], k)
-                    last_right[j] = value_of(y_floats, y[v * LANES + j], k)
-                accumulate(step, load(last_left), load(last_right), totals + v)
+            accumulate(step, load(last_left[last] + v * LANES), load(last_right[last] + v * LANES), totals + v)
     keys[0], keys[1] = totals[0], totals[1]
 
 

@@ -1,15 +1,17 @@
 """The tile's simplest consumers: store every distance, or the distance between each row and its partner."""
 
 cimport numpy as cnp
-from libc.math cimport M_LOG2E, NAN, isnan, sqrt
+from libc.math cimport M_LOG2E, NAN, isnan, sqrt, sqrtf
+from libc.string cimport memcpy
 
 from fastml._kernels.base.dtypes cimport Real
-from fastml._kernels.base.narrow cimport STRIPE
+from fastml._kernels.base.narrow cimport STRIPE, store_floats, transpose
 from fastml._kernels.base.pool cimport Job, Task
 from fastml._kernels.base.scalar cimport ceil_div, round_up
-from fastml._kernels.base.simd cimport LANES, load, store, vsqrt
+from fastml._kernels.base.simd cimport LANES, load, splat, store, vec, vsqrt
 from fastml._kernels.base.vmath cimport vexp2
-from fastml._kernels.distance.metric_kernel cimport Finish, distance_of
+from fastml._kernels.distance.metric_kernel cimport IN_FLOAT32, Finish, distances_of, has_trait
+from fastml._kernels.distance.micro_tile cimport FLOAT_RUN
 from fastml._kernels.distance.precomputed_tile cimport pair_index
 from fastml._kernels.distance.tile cimport PointTile, Selection, Tile, Walk, Workspace, begin_walk, next_block
 
@@ -19,6 +21,7 @@ cdef enum:
     TRANSPOSED_ROWS = 8 * STRIPE  # in a block that is written by columns, so that it fills whole cache lines
     CHUNKS_PER_THREAD = 8  # more even out the threads' loads, and fewer repay packing
     PAIRS_PER_CHUNK = 256
+    MOST_LANES = 8
 
 
 cdef double COSTLY = 2  # nanoseconds a pair, above which packing matters little and chunks can be smaller
@@ -138,6 +141,9 @@ cdef inline void write_rows(
                 c += LANES
             for c in range(c, width):
                 target[c] = <Real>sqrt(row[c])
+        elif job.late_root:
+            for c in range(c, width):
+                target[c] = sqrtf(<float>row[c])
         else:
             for c in range(c, width):
                 target[c] = <Real>row[c]
@@ -146,14 +152,36 @@ cdef inline void write_rows(
 cdef inline void write_columns(
     DistanceWriter job, Workspace* workspace, Py_ssize_t top, Py_ssize_t count, Real* out
 ) noexcept nogil:
-    cdef Py_ssize_t r, c, j, n_wanted
-    cdef Real* target
-    for c in range(workspace.columns.count):
-        j = workspace.columns.start + c
-        target = out + j * job.tile.n_rows + top
-        n_wanted = min(count, j - top) if job.layout == MIRRORED else count  # those above the diagonal
-        for r in range(n_wanted):
-            target[r] = <Real>workspace.block[r * workspace.stride + c]
+    """By squares that are transposed in registers, and at the edges one by one."""
+    cdef Py_ssize_t band, r, c, j, first, n_wanted, n_squares, stride = workspace.stride, pitch = job.tile.n_rows
+    cdef Py_ssize_t left = workspace.columns.start, width = workspace.columns.count
+    cdef vec square[MOST_LANES]
+    cdef bint mirrored = job.layout == MIRRORED  # only what is above the diagonal is wanted
+    out += left * pitch + top
+    for band in range(ceil_div(width, LANES)):
+        first = band * LANES
+        n_wanted = min(count, left + first - top) if mirrored else count
+        n_squares = max(n_wanted, 0) // LANES if first + LANES <= width else 0
+        for r in range(n_squares):
+            for j in range(LANES):
+                square[j] = load(workspace.block + (r * LANES + j) * stride + first)
+            transpose(square, sizeof(double))
+            for j in range(LANES):
+                if Real is float:
+                    store_floats(out + (first + j) * pitch + r * LANES, square[j])
+                else:
+                    store(out + (first + j) * pitch + r * LANES, square[j])
+        for c in range(first, min(first + LANES, width)):
+            for r in range(n_squares * LANES, min(count, left + c - top) if mirrored else count):
+                out[c * pitch + r] = <Real>workspace.block[r * stride + c]
+
+
+cdef bint keys_are_floats(Tile tile) noexcept:
+    """If so, a root taken in float32 has the same bits as one taken in float64 and then rounded."""
+    if not isinstance(tile, PointTile):
+        return False
+    spec = (<PointTile>tile).spec
+    return has_trait(spec.step, IN_FLOAT32) and spec.depth <= FLOAT_RUN and not spec.guarded
 
 
 def store_distances(Tile tile not None, cnp.ndarray out not None, Layout layout, double gamma=NAN):
@@ -175,7 +203,8 @@ cdef int store_into(Tile tile, char* out, bint float32, Py_ssize_t stride, Layou
     job.float32 = float32
     job.stride = stride
     job.rate = -gamma * M_LOG2E
-    job.late_root = tile.finish == Finish.ROOT and not (float32 or decays or writes_columns(layout))
+    job.late_root = tile.finish == Finish.ROOT and not (decays or writes_columns(layout))
+    job.late_root &= not float32 or keys_are_floats(tile)
     cdef double pair_cost = tile.cost + 1 if decays else tile.cost
     job.plan((tile.n_rows + 8.0) * tile.n_columns * pair_cost)  # packing costs as much as a few rows
     job.grid = plan_chunks(tile, job.n_threads)
@@ -196,14 +225,17 @@ cdef class PairedDistances(Job):
 
     cdef void measure_chunk(self, Py_ssize_t chunk, int worker) noexcept nogil:
         cdef Py_ssize_t rows[PAIRS_PER_CHUNK]
+        cdef double keys[PAIRS_PER_CHUNK + MOST_LANES]
         cdef Py_ssize_t i, start = chunk * PAIRS_PER_CHUNK
         cdef Py_ssize_t count = min(<Py_ssize_t>PAIRS_PER_CHUNK, self.tile.n_rows - start)
         cdef const Py_ssize_t* columns = self.partners + start if self.partners else rows
         for i in range(count):
             rows[i] = start + i
-        self.tile.pairs(self.workspaces[worker], rows, columns, count, self.out + start)
-        for i in range(start, start + count):
-            self.out[i] = distance_of(self.tile.finish, self.out[i])
+        self.tile.pairs(self.workspaces[worker], rows, columns, count, keys)
+        store(keys + count, splat(0))
+        for i in range(ceil_div(count, LANES)):
+            store(keys + i * LANES, distances_of(self.tile.finish, load(keys + i * LANES)))
+        memcpy(self.out + start, keys, count * sizeof(double))
 
 
 def paired_distances(PointTile tile not None, cnp.ndarray partners=None):

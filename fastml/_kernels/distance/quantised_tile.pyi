@@ -2,6 +2,8 @@ from fastml._kernels.arrays.rows import Rows
 from fastml._kernels.distance.metric_kernel import Formula
 from fastml._kernels.distance.tile import PointTile
 
+LEVELS_PER_WORD: int
+
 class Grid:
     whole: bool
     usable: bool

@@ -33,6 +33,8 @@ cdef enum:
     NORM_BYTES = 8  # the two int32 that end a row of codes
     MOST_FEATURES = 16_000  # the integer sums stay within 32 bits
 
+LEVELS_PER_WORD = 4 if BYTE_DOT else 2  # in the integer dot product
+
 
 cdef inline const double* read_padded(Rows rows, Py_ssize_t i, double* buffer) noexcept nogil:
     """A row that can be read in whole vectors: past its end are the buffer's zeros."""
@@ -246,7 +248,7 @@ cdef class QuantisedTile(PointTile):
         self.squared = Y.squared
         if self.squared:  # a word is four levels with BYTE_DOT, or else two; a packed column ends with its norm
             self.spec.step = Step.SQUARE8
-            self.spec.depth = Y.padded // (4 if BYTE_DOT else 2)
+            self.spec.depth = Y.padded // LEVELS_PER_WORD
             self.spec.undefined = NAN
             self.configure(Word.DOT_ROWS, Word.DOT_COLUMNS, sizeof(int32_t), self.spec.depth + 1)
         else:

@@ -101,17 +101,15 @@ cdef class ShortRows(Rows):
             buffer += room
 
 
-cdef inline inlined bound_stripe(
-    int height, ShortTile tile, const char** rows, const char* panel, Py_ssize_t pitch, double* keys, Py_ssize_t stride
+cdef inline inlined multiply_stripe(
+    int height, Py_ssize_t depth, const char** rows, const char* panel, Py_ssize_t pitch, double* out, Py_ssize_t stride
 ) noexcept nogil:
-    """So many rows against a panel, laid out as in micro_tile.pxd."""
-    cdef Py_ssize_t k, depth = tile.spec.depth
-    cdef const float* column_scales = <const float*>(panel + depth * pitch)
-    cdef const float* column_squares = <const float*>(panel + (depth + 1) * pitch)
+    """So many rows against a panel, as in micro_tile.pxd. A vector of products lies where its two of keys will."""
     cdef vec totals[MOST_STRIPE][MOST_PANEL]
     cdef vec y[MOST_PANEL]
-    cdef vec x, total, products, key, scale, square
-    cdef int r, c, half, j
+    cdef vec x
+    cdef Py_ssize_t k
+    cdef int r, c
     for r in range(height):
         for c in range(PANEL):
             totals[r][c] = splat(0)
@@ -122,17 +120,22 @@ cdef inline inlined bound_stripe(
             x = splat32((<const int32_t*>rows[r])[k])
             for c in range(PANEL):
                 totals[r][c] = short_dot(x, y[c], totals[r][c])
-    cdef vec doubt = splat(tile.doubt)
     for r in range(height):
-        scale = splat(-2.0 * (<const float*>rows[r])[depth])
-        square = splat((<const float*>rows[r])[depth + 1])
         for c in range(PANEL):
-            total = totals[r][c]
-            for half in range(2):
-                j = (2 * c + half) * LANES
-                products = (load_int32s(<int32_t*>&total + half * LANES) + doubt) * load_floats(column_scales + j)
-                key = mul_add(products, scale, load_floats(column_squares + j) + square)
-                store(keys + r * stride + j, vmax(key, splat(-INFINITY)))
+            store(out + r * stride + 2 * c * LANES, totals[r][c])
+
+
+cdef inline void bound_row(
+    const float* ending, const float* scales, const float* squares, double doubt, double* keys
+) noexcept nogil:
+    """Turn a row's products with a panel into keys, given its own scale and square, and the columns'."""
+    cdef vec products, key, scale = splat(-2.0 * ending[0]), square = splat(ending[1])
+    cdef int v, j
+    for v in range(2 * PANEL - 1, -1, -1):  # backward, as an even vector of keys covers the next one's products
+        j = v * LANES
+        products = load_int32s(<int32_t*>(keys + v // 2 * 2 * LANES) + v % 2 * LANES) + doubt
+        key = mul_add(products * load_floats(scales + j), scale, load_floats(squares + j) + square)
+        store(keys + j, vmax(key, splat(-INFINITY)))
 
 
 cdef class ShortTile(PointTile):
@@ -151,17 +154,26 @@ cdef class ShortTile(PointTile):
 
     cdef void fill(self, Workspace* workspace, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
         cdef const char** rows = workspace.row_words + first
-        cdef Py_ssize_t p, r, pitch = workspace.pitch, stride = workspace.stride
+        cdef Py_ssize_t p, r, pitch = workspace.pitch, stride = workspace.stride, depth = self.spec.depth
+        cdef Py_ssize_t n_panels = ceil_div(workspace.columns.count, self.panel_columns)
         cdef const char* panel
+        cdef const float* scales
+        cdef const float* squares
         cdef double* keys
-        for p in range(ceil_div(workspace.columns.count, self.panel_columns)):
+        for p in range(n_panels):
             panel = workspace.panels + p * self.n_words * pitch
             keys = workspace.block + p * self.panel_columns
             if count == STRIPE:
-                bound_stripe(STRIPE, self, rows, panel, pitch, keys, stride)
+                multiply_stripe(STRIPE, depth, rows, panel, pitch, keys, stride)
             else:
                 for r in range(count):
-                    bound_stripe(1, self, rows + r, panel, pitch, keys + r * stride, stride)
+                    multiply_stripe(1, depth, rows + r, panel, pitch, keys + r * stride, stride)
+        for p in range(n_panels):  # in a loop of its own, or its constants would take registers from the products
+            panel = workspace.panels + p * self.n_words * pitch
+            scales, squares = <const float*>(panel + depth * pitch), <const float*>(panel + (depth + 1) * pitch)
+            keys = workspace.block + p * self.panel_columns
+            for r in range(count):
+                bound_row(<const float*>rows[r] + depth, scales, squares, self.doubt, keys + r * stride)
         self.pad_block(workspace, count)
 
     cdef double shortfall(self, const Workspace* workspace, const char* row, Py_ssize_t column) noexcept nogil:

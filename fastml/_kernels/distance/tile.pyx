@@ -12,7 +12,7 @@ from fastml._kernels.arrays.rows cimport Form, Rows, Word
 from fastml._kernels.base.arena cimport Arena
 from fastml._kernels.base.narrow cimport PANEL, STRIPE
 from fastml._kernels.base.pool cimport Job
-from fastml._kernels.base.scalar cimport ceil_div, round_up
+from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div, prefetch, round_up
 from fastml._kernels.base.simd cimport LANES, iota, less, load, splat, store, vec, vselect
 from fastml._kernels.distance.listed_pairs cimport measure_listed_pairs, prefetch_rows
 from fastml._kernels.distance.metric_kernel cimport (
@@ -39,6 +39,7 @@ cdef enum:
     MOST_TAKEN = 512  # rows or columns at once, however short they are
     LONG_ROW_WORDS = 4096  # from here on, a panel's empty lanes would waste a megabyte
     LEAST_PREFETCHED_WORDS = 8
+    LONGEST_PREFETCHED_ROW = 2048  # bytes
     MOST_WORKSPACE_BYTES = 2_000_000_000  # in all; huge workspaces mean fewer workers
 
 
@@ -119,6 +120,14 @@ cdef Word exact_word(Rows X, Rows Y) noexcept:
     if (X.kind == b"i" or X.greatest < 2.0 ** 63) and (Y.kind == b"i" or Y.greatest < 2.0 ** 63):
         return Word.SIGNED
     return Word.DOUBLES
+
+
+cdef inline void prefetch_run(Rows rows, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    """Packing reads many short rows side by side, which the hardware does not see to be one run of memory."""
+    cdef Py_ssize_t line
+    if rows.stride <= LONGEST_PREFETCHED_ROW:
+        for line in range(min(count, rows.n - start) * rows.stride // CACHE_LINE):
+            prefetch(rows.data + start * rows.stride + line * CACHE_LINE)
 
 
 cdef double cost_of_pair(const MetricSpec* spec, Py_ssize_t row_bytes) noexcept:
@@ -239,6 +248,8 @@ cdef class PointTile(Tile):
             memset(panels + columns.count // self.panel_columns * panel_bytes, 0, panel_bytes)
         while done < columns.count:
             count = min(side, columns.count - done)
+            if not columns.index:
+                prefetch_run(self.Y, columns.start + done + side, side)
             self.Y.fetch(columns.index, columns.start + done, count, self.column_word, workspace.column_buffer, fetched)
             target = panels + group // PANEL * panel_bytes + group % PANEL * sizeof(vec)
             pack_group(self.word_size, fetched, count, self.n_words, target, pitch)
