@@ -18,7 +18,7 @@ LONGEST_CHEAP_LIST = 24  # beyond this k, the heap of bounds makes each survivor
 
 # The filter by products of 16-bit numbers, which converts the points afresh for each band of queries.
 CODES_LEAST_POINTS = 4000  # with fewer, its tighter bounds are worth more than the speed of 8 bits
-PRODUCT_LEAST_FEATURES = 24
+PRODUCT_LEAST_FEATURES = 64
 PRODUCT_LEAST_QUERIES = 24
 PRODUCT_SURVIVOR_COST_PER_FEATURE = 16
 

@@ -14,7 +14,7 @@ from fastml._kernels.base.narrow cimport PANEL, STRIPE
 from fastml._kernels.base.pool cimport Job
 from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div, prefetch, round_up
 from fastml._kernels.base.simd cimport LANES, iota, less, load, splat, store, vec, vselect
-from fastml._kernels.distance.listed_pairs cimport measure_listed_pairs, prefetch_rows
+from fastml._kernels.distance.listed_pairs cimport measure_listed_pairs, multiply_listed_pairs, prefetch_rows
 from fastml._kernels.distance.metric_kernel cimport (
     BOOLEAN,
     IN_REGISTERS,
@@ -307,6 +307,8 @@ cdef class PointTile(Tile):
                 self.fill(workspace, 0, 1)
                 keys[j] = workspace.block[0]
             return
+        if products and x_word != y_word:
+            x_word = y_word = Word.DOUBLES
         while done < count:
             some = min(2 * LANES, count - done)
             if self.n_words >= LEAST_PREFETCHED_WORDS:
@@ -315,8 +317,10 @@ cdef class PointTile(Tile):
             self.Y.fetch(columns, done, some, y_word, workspace.column_buffer, y)
             for j in range(some, 2 * LANES):  # empty lanes repeat the first pair
                 x[j], y[j] = x[0], y[0]
-            if products:
-                measure_listed_pairs(Step.PRODUCT, x_word, y_word, x, y, self.n_words, some, found)
+            if products and x_word == Word.FLOATS:
+                multiply_listed_pairs(True, x, y, self.n_words, some, found)
+            elif products:
+                multiply_listed_pairs(False, x, y, self.n_words, some, found)
             elif self.squared:
                 measure_listed_pairs(Step.SQUARE, x_word, y_word, x, y, self.n_words, some, found)
             else:

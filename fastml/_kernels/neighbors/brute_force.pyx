@@ -8,7 +8,7 @@ the tile itself. With cells, a band of rows passes over those that are out of re
 from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int64_t, uint64_t
 
-from fastml._kernels.arrays.rows cimport pick
+from fastml._kernels.arrays.rows cimport Word, pick
 from fastml._kernels.base.narrow cimport STRIPE
 from fastml._kernels.base.pool cimport Task, atomic_get, atomic_set
 from fastml._kernels.base.scalar cimport (
@@ -59,10 +59,10 @@ cdef enum:
     MOST_FILTERS = 3
     TRIAL_COLUMNS = 192  # a filter's first run, in whole panels: enough to show that it stops nothing
     # Most survivors come early, while the limits are loose. So many for each row do not count against a filter:
-    FREE_SHORTLISTS = 3
+    FREE_SHORTLISTS = 2
     COLUMNS_PER_FREE_SURVIVOR = 128
     # Among few columns those free survivors could cost more than the whole search, so a few rows go ahead as scouts.
-    SCOUTS = 2 * STRIPE
+    SCOUTS = STRIPE
     MOST_SCOUTED_COLUMNS = 16384
     QUEUE = 8  # pairs that wait for a filter's checker, while their columns are fetched from memory
     SPARE_PAIRS = 256  # room for further shortlists, so that pairs are measured in full vectors
@@ -177,7 +177,8 @@ cdef class BruteForceSearch(NeighborSearch):
 
     def __init__(self, Tile tile not None, filters=(), bint keep_packed=False):
         cdef Filter filter
-        cdef Tile checker, successor
+        cdef PointTile checker
+        cdef Tile successor
         cdef double saving
         cdef int i
         self.tile = tile
@@ -190,10 +191,10 @@ cdef class BruteForceSearch(NeighborSearch):
             checker = tile if filter.checker is None else filter.checker
             successor = self.filters[i + 1].tile if i + 1 < self.n_filters else tile
             self.filter_at[i] = <void*>filter
-            saving = successor.cost
-            if successor is not tile:  # with little between two filters, few survivors are too many
-                saving = max(saving - filter.tile.cost, saving / 8)
+            saving = max(successor.cost - filter.tile.cost, successor.cost / (2 if successor is tile else 8))
             self.survivor_costs[i] = SEARCH_SURVIVOR_COST * checker.cost / saving
+            if checker is tile and checker.Y.room(Word.FLOATS) and checker.Y.room(Word.DOUBLES):
+                self.survivor_costs[i] *= 2  # each survivor's column must be converted
         if keep_packed and self.n_filters:
             self.packed_codes = self.filters[0].tile
             self.packed_codes.keep_packed()
@@ -238,7 +239,7 @@ cdef class BruteForceSearch(NeighborSearch):
         cdef Scanner* scanner
         if self.n_cells and (self.rule.barred_starts or has_slope(self.rule.kind)):
             raise ValueError("Cells do not suit this rule.")
-        self.capacity = 2 * self.k + 32
+        self.capacity = 2 * self.k + 64
         self.most_rows = min(tile.n_rows, tile.height, STRIPE + SHORTLIST_ENTRIES // self.capacity)
         self.plan((tile.n_rows + 10.0) * tile.n_columns * tile.cost)  # packing the columns costs about 10 rows
         cdef Workspace** workspaces = self.open_tile(tile)
@@ -274,14 +275,14 @@ cdef class BruteForceSearch(NeighborSearch):
         cdef Py_ssize_t i, n = self.most_rows, k = self.k, capacity = self.capacity
         cdef double* upper_bounds = self.new_doubles(n * k)
         cdef Py_ssize_t* upper_columns = self.new_indices(n * k)
-        cdef double* lower_bounds = self.new_doubles(n * capacity)
+        cdef Bounds* bounds = <Bounds*>self.allocate(n * capacity, sizeof(Bounds))
         cdef Py_ssize_t* columns = self.new_indices(n * capacity)
         cdef Shortlist* shortlist
         for i in range(n):
             shortlist = &scanner.queries[i].shortlist
-            shortlist.upper_bounds.distances = upper_bounds + i * k
-            shortlist.upper_bounds.indices = upper_columns + i * k
-            shortlist.lower_bounds = lower_bounds + i * capacity
+            shortlist.least_uppers.distances = upper_bounds + i * k
+            shortlist.least_uppers.indices = upper_columns + i * k
+            shortlist.bounds = bounds + i * capacity
             shortlist.columns = columns + i * capacity
         scanner.pair_queries = <ScanQuery**>self.allocate(capacity + SPARE_PAIRS, sizeof(ScanQuery*))
         scanner.pair_rows = self.new_indices(capacity + SPARE_PAIRS)
@@ -306,7 +307,7 @@ cdef class BruteForceSearch(NeighborSearch):
         cdef Chunking chunking = self.chunking
         cdef Py_ssize_t part = chunk % chunking.n_parts, top = chunk // chunking.n_parts * chunking.height
         cdef Py_ssize_t n_rows = min(chunking.height, self.n_rows - top), n_scouts = 0
-        if n_rows > 4 * SCOUTS and self.needs_scouts():
+        if n_rows >= 4 * SCOUTS and self.needs_scouts():
             n_scouts = SCOUTS
             self.search_band(worker, top, n_scouts, part, True)
             atomic_set(&self.scouted, 1)
@@ -314,7 +315,8 @@ cdef class BruteForceSearch(NeighborSearch):
 
     cdef bint needs_scouts(self) noexcept nogil:
         cdef bint few_columns = self.tile.n_columns <= MOST_SCOUTED_COLUMNS and self.chunking.n_parts == 1
-        return self.n_filters > 1 and few_columns and not self.n_cells and not atomic_get(&self.scouted)
+        cdef bint may_abandon = self.n_filters and self.packed_codes is None and not self.n_cells
+        return may_abandon and few_columns and not atomic_get(&self.scouted)
 
     cdef void search_band(
         self, int worker, Py_ssize_t top, Py_ssize_t n_rows, Py_ssize_t part, bint scouting
@@ -412,11 +414,8 @@ cdef class BruteForceSearch(NeighborSearch):
         empty_queue(self, scanner)
         if not pays:
             scanner.route.left = walk.right
+        measure_shortlists(self, scanner, queries, n_rows, 0)
         for i in range(n_rows):
-            prune_shortlist(&queries[i].shortlist, &queries[i].best)
-            take_pairs(scanner, &queries[i])
-            if scanner.n_pairs >= SPARE_PAIRS or i == n_rows - 1:
-                measure_pairs(self, scanner)
             n_costly += (queries[i].n_survivors - self.k) * survivor_cost > n_scanned
         # A few odd rows say little about the rest.
         if 2 * n_costly > n_rows if scouting else not pays and n_rows >= STRIPE:
@@ -494,17 +493,23 @@ cdef void find_cells(BruteForceSearch search, Scanner* scanner) noexcept nogil:
         route.n_passed += 1
 
 
-cdef void take_pairs(Scanner* scanner, ScanQuery* query) noexcept nogil:
-    """Move a row's shortlist to the pairs that are to be measured."""
-    cdef Py_ssize_t j, count = query.shortlist.count
-    for j in range(count):
-        scanner.pair_queries[scanner.n_pairs + j] = query
-        scanner.pair_rows[scanner.n_pairs + j] = query.row
-        scanner.pair_columns[scanner.n_pairs + j] = query.shortlist.columns[j]
-    scanner.n_pairs += count
-    query.shortlist.count = 0
+cdef void take_pairs(Scanner* scanner, ScanQuery* query, double limit) noexcept nogil:
+    """Move from a row's shortlist to the pairs that are to be measured those whose upper bounds are within a limit."""
+    cdef Shortlist* shortlist = &query.shortlist
+    cdef Py_ssize_t j, n_left = 0, n_pairs = scanner.n_pairs
+    cdef bint taken
+    for j in range(shortlist.count):
+        taken = not shortlist.bounds[j].upper > limit
+        scanner.pair_queries[n_pairs] = query
+        scanner.pair_rows[n_pairs] = query.row
+        scanner.pair_columns[n_pairs] = shortlist.columns[n_left] = shortlist.columns[j]
+        shortlist.bounds[n_left] = shortlist.bounds[j]
+        n_pairs += taken
+        n_left += not taken
     if (<Filter>scanner.filter).checker is None:
-        query.n_survivors += count
+        query.n_survivors += shortlist.count - n_left
+    scanner.n_pairs = n_pairs
+    shortlist.count = n_left
 
 
 cdef void measure_pairs(BruteForceSearch search, Scanner* scanner) noexcept nogil:
@@ -521,16 +526,29 @@ cdef void measure_pairs(BruteForceSearch search, Scanner* scanner) noexcept nogi
     scanner.n_pairs = 0
 
 
+cdef void measure_shortlists(
+    BruteForceSearch search, Scanner* scanner, ScanQuery* queries, Py_ssize_t n_rows, Py_ssize_t may_stay
+) noexcept nogil:
+    """Prune shortlists. Where more than `may_stay` columns remain, measure the likeliest, and if need be the rest."""
+    cdef Py_ssize_t i
+    cdef int stage
+    for stage in range(2):
+        for i in range(n_rows):
+            prune_shortlist(&queries[i].shortlist, &queries[i].best)
+            if queries[i].shortlist.count > may_stay:
+                take_pairs(scanner, &queries[i], INFINITY if stage else queries[i].shortlist.least_uppers.limit)
+            if scanner.n_pairs >= SPARE_PAIRS:
+                measure_pairs(search, scanner)
+        measure_pairs(search, scanner)
+
+
 cdef void shortlist_column(
     BruteForceSearch search, Scanner* scanner, ScanQuery* query, double key, Py_ssize_t column
 ) noexcept nogil:
     cdef Bounds bounds = (<Filter>scanner.filter).bounds(key, &query.filtered, column)
     add_candidate(&query.shortlist, &query.best, search.rule, bounds, query.row, column)
     if query.shortlist.count == search.capacity:
-        prune_shortlist(&query.shortlist, &query.best)
-        if query.shortlist.count > search.capacity * 3 // 4:
-            take_pairs(scanner, query)
-            measure_pairs(search, scanner)
+        measure_shortlists(search, scanner, query, 1, search.capacity * 3 // 4)
 
 
 cdef inline void pass_through_queue(BruteForceSearch search, Scanner* scanner, Hit hit) noexcept nogil:
