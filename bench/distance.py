@@ -35,6 +35,28 @@ def cdist_job(metric: str, n: int, d: int, goal: float, p: float = 2, dtype: Any
     )
 
 
+def pairwise_job(function: str, shapes: str, make: Callable[[], tuple[Any, ...]]) -> Job:
+    def through(library: str) -> Callable[..., Any]:
+        return lambda *inputs: use(f"{library}.metrics.pairwise.{function}")(*inputs)
+
+    return Job(
+        f"{function}, {shapes}", 1.2, make, {name: through(name) for name in ("fastml", "sklearn")}, spaced, 1e-5
+    )
+
+
+def estimated_job(metric: str, n: int, d: int) -> Job:
+    """A small call, in which estimating the metric's parameter is much of the work."""
+    runs: dict[str, Callable[..., Any]] = {
+        "fastml": lambda A, B: use("fastml.distance.cdist")(A, B, metric),
+        "scipy": lambda A, B: use("scipy.spatial.distance.cdist")(A, B, metric),
+    }
+    return Job(f"cdist {metric}, {n} x {n}, d={d}", 1.2, lambda: (normal(n, d), normal(n, d, 1)), runs, spaced)
+
+
+def frames(n: int, d: int) -> tuple[Any, ...]:
+    return tuple(use("pandas.DataFrame")(normal(n, d, seed)) for seed in (0, 1))
+
+
 JOBS = [
     cdist_job("euclidean", 4000, 3, 4),
     cdist_job("euclidean", 4000, 32, 4),
@@ -56,4 +78,14 @@ JOBS = [
         },
         spaced,
     ),
+    pairwise_job(
+        "cosine_similarity",
+        "float32 100,000 x 3, d=4",
+        lambda: (normal(100_000, 4, 0, np.float32), normal(3, 4, 1, np.float32)),
+    ),
+    pairwise_job("cosine_similarity", "1,000 x 1,000, d=50", lambda: (normal(1000, 50),)),
+    pairwise_job("linear_kernel", "1 x 20,000, d=300", lambda: (normal(1, 300), normal(20_000, 300, 1))),
+    pairwise_job("paired_distances", "frames of 20,000 x 10", lambda: frames(20_000, 10)),
+    estimated_job("mahalanobis", 60, 8),
+    estimated_job("seuclidean", 100, 10),
 ]
