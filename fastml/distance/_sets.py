@@ -1,5 +1,7 @@
 """All the distances between two sets of points, or within one."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +19,7 @@ from fastml._core.geometry.matrices import (
 )
 from fastml._core.geometry.metric import bind_pair
 from fastml._core.runtime.progress import progress
+from fastml.distance._glossary import documented
 
 
 def _require_output(out: Array, shape: tuple[int, ...]) -> None:
@@ -38,6 +41,7 @@ def _any_rows(X: Any, name: str) -> Array:
     return rows if rows.ndim == 2 else as_matrix(X, name)
 
 
+@documented
 def cdist(
     XA: ArrayLike,
     XB: ArrayLike,
@@ -47,10 +51,28 @@ def cdist(
     verbose: bool = False,
     **kwargs: Any,
 ) -> Array:
-    """The distance from each row of `XA` to each row of `XB`, as a float64 matrix.
+    """The distance from each row of one matrix to each row of another.
 
-    `metric` is a name from docs/distances.md or a function of two rows, and `kwargs` are its arguments
-    (`p`, `w`, `V`, `VI`). The result goes into `out` if that is given. NaN in a row gives NaN.
+    Parameters
+    ----------
+    XA : array-like of shape (m, n_features)
+        The first points. NaN in a row gives NaN.
+    XB : array-like of shape (n, n_features)
+        The second points.
+    {metric, out, verbose}
+    **kwargs
+        The metric's own arguments, such as ``p`` or ``w``. Left out, ``V`` and ``VI`` are estimated from all the
+        points.
+
+    Returns
+    -------
+    distances : ndarray of float64 of shape (m, n)
+
+    Examples
+    --------
+    >>> from fastml.distance import cdist
+    >>> cdist([[0, 0], [3, 4]], [[0, 0], [6, 8]]).tolist()
+    [[0.0, 10.0], [5.0, 5.0]]
     """
     if callable(metric):
         metric = unless_known(metric)
@@ -78,6 +100,7 @@ def cdist(
         return fill_matrix(bound, rows, columns, out)
 
 
+@documented
 def pdist(
     X: ArrayLike,
     metric: str | Callable[..., float] = "euclidean",
@@ -86,9 +109,26 @@ def pdist(
     verbose: bool = False,
     **kwargs: Any,
 ) -> Array:
-    """The distances between the rows of `X`, condensed: (0, 1), (0, 2), ..., (1, 2), ... as a float64 vector.
+    """The distances between all the pairs of rows of a matrix, as a condensed vector.
 
-    The arguments are those of `cdist`.
+    Parameters
+    ----------
+    X : array-like of shape (n, n_features)
+        The points. NaN in a row gives NaN.
+    {metric, out, verbose}
+    **kwargs
+        The metric's own arguments, such as ``p`` or ``w``. Left out, ``V`` and ``VI`` are estimated from the points.
+
+    Returns
+    -------
+    distances : ndarray of float64 of shape (n * (n - 1) / 2,)
+        The pairs go (0, 1), (0, 2), ..., (1, 2), ... `squareform` turns them into a matrix.
+
+    Examples
+    --------
+    >>> from fastml.distance import pdist
+    >>> pdist([[0, 0], [3, 4], [6, 8]], "cityblock").tolist()
+    [7.0, 14.0, 7.0]
     """
     if callable(metric):
         metric = unless_known(metric)

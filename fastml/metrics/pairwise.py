@@ -4,6 +4,8 @@
 SciPy's sparse matrices are taken, and never made dense, by the euclidean, cityblock and cosine metrics.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -22,6 +24,7 @@ from fastml._kernels.arrays.extent import extent
 from fastml._kernels.arrays.rows import Form, Rows
 from fastml._kernels.distance import pairwise
 from fastml._kernels.distance.metric_kernel import Formula, Step
+from fastml.metrics._glossary import documented
 
 __all__ = [
     "cosine_distances",
@@ -87,6 +90,7 @@ def _zero_diagonal(block: Array, top: int = 0) -> None:
     block.reshape(-1)[top :: block.shape[1] + 1] = 0
 
 
+@documented
 def pairwise_distances(
     X: ArrayLike,
     Y: ArrayLike | None = None,
@@ -99,8 +103,28 @@ def pairwise_distances(
 ) -> Array:
     """The distance from each row of X to each row of Y.
 
-    `metric` is a name from docs/distances.md, `"precomputed"` or a function of two rows; `kwds` are its
-    arguments. The cosine distance to a zero row is 1. Without Y, a named metric has a zero diagonal.
+    The cosine distance to a zero row is 1. Without Y, a named metric has a zero diagonal.
+
+    Parameters
+    ----------
+    {X, Y, metric}
+        With "precomputed", X is checked and returned.
+    {n_jobs}
+    ensure_all_finite : bool or "allow-nan", default=True
+        Whether to refuse NaN and infinity. "allow-nan" refuses only infinity.
+    {verbose}
+    **kwds
+        The metric's own arguments.
+
+    Returns
+    -------
+    {distances}
+
+    Examples
+    --------
+    >>> from fastml.metrics import pairwise_distances
+    >>> pairwise_distances([[0, 0], [3, 4]], metric="cityblock").tolist()
+    [[0.0, 7.0], [7.0, 0.0]]
     """
     if metric == "precomputed":
         D = as_nonnegative(as_matrix(X, "X"), "X")
@@ -134,6 +158,7 @@ def pairwise_distances(
     return distances
 
 
+@documented
 def pairwise_distances_chunked(
     X: ArrayLike,
     Y: ArrayLike | None = None,
@@ -145,9 +170,31 @@ def pairwise_distances_chunked(
     ensure_all_finite: bool = True,
     **kwds: Any,
 ) -> Iterator[Any]:
-    """Yield `pairwise_distances` in blocks of rows of about `working_memory` MiB (1024 by default).
+    """`pairwise_distances`, a block of rows at a time, for a matrix that is too large to hold.
 
-    With `reduce_func`, yield `reduce_func(block, its first row)` instead.
+    Parameters
+    ----------
+    {X, Y}
+    reduce_func : callable, default=None
+        A function of a block and the number of its first row, whose result is yielded in place of the block.
+    {metric, n_jobs}
+    working_memory : float, default=None
+        The size of a block, in MiB. None is 1024.
+    ensure_all_finite : bool, default=True
+        Whether to refuse NaN and infinity.
+    **kwds
+        The metric's own arguments.
+
+    Yields
+    ------
+    block : ndarray of shape (n_rows, n_samples_Y), or what `reduce_func` returns
+
+    Examples
+    --------
+    >>> from fastml.metrics import pairwise_distances_chunked
+    >>> blocks = pairwise_distances_chunked([[0], [1], [5]], reduce_func=lambda block, top: block.max(axis=1))
+    >>> [farthest.tolist() for farthest in blocks]
+    [[5.0, 4.0, 5.0]]
     """
     if metric == "precomputed":
         A = B = pairwise_distances(X, Y, metric)
@@ -174,6 +221,7 @@ def pairwise_distances_chunked(
         yield block if reduce_func is None else reduce_func(block, top)
 
 
+@documented
 def pairwise_distances_argmin_min(
     X: ArrayLike,
     Y: ArrayLike,
@@ -182,7 +230,24 @@ def pairwise_distances_argmin_min(
     metric: MetricLike = "euclidean",
     metric_kwargs: Mapping[str, Any] | None = None,
 ) -> tuple[Array, Array]:
-    """For each row of X, the nearest row of Y (the lowest of equals) and its distance. `axis=0` swaps the roles."""
+    """For each row of X, the nearest row of Y and its distance, without the whole matrix of distances.
+
+    Parameters
+    ----------
+    {X, Y.required, axis, metric, metric_kwargs}
+
+    Returns
+    -------
+    {argmin}
+    distances : ndarray of shape (n_samples_X,)
+        The distance to it.
+
+    Examples
+    --------
+    >>> from fastml.metrics import pairwise_distances_argmin_min
+    >>> pairwise_distances_argmin_min([[1], [8]], [[0], [10]])
+    (array([0, 1]), array([1., 2.]))
+    """
     if axis not in (0, 1):
         raise ValueError(f"axis must be 0 or 1; got {axis!r}.")
     A, B = _two_matrices(X, Y)
@@ -195,6 +260,7 @@ def pairwise_distances_argmin_min(
     return indices[:, 0], distances[:, 0]
 
 
+@documented
 def pairwise_distances_argmin(
     X: ArrayLike,
     Y: ArrayLike,
@@ -203,10 +269,26 @@ def pairwise_distances_argmin(
     metric: MetricLike = "euclidean",
     metric_kwargs: Mapping[str, Any] | None = None,
 ) -> Array:
-    """The indices alone of `pairwise_distances_argmin_min`."""
+    """For each row of X, the nearest row of Y, without the whole matrix of distances.
+
+    Parameters
+    ----------
+    {X, Y.required, axis, metric, metric_kwargs}
+
+    Returns
+    -------
+    {argmin}
+
+    Examples
+    --------
+    >>> from fastml.metrics import pairwise_distances_argmin
+    >>> pairwise_distances_argmin([[1], [8]], [[0], [10]])
+    array([0, 1])
+    """
     return pairwise_distances_argmin_min(X, Y, axis=axis, metric=metric, metric_kwargs=metric_kwargs)[0]
 
 
+@documented
 def euclidean_distances(
     X: ArrayLike,
     Y: ArrayLike | None = None,
@@ -215,22 +297,94 @@ def euclidean_distances(
     squared: bool = False,
     X_norm_squared: ArrayLike | None = None,
 ) -> Array:
-    """Euclidean distances, or their squares. Differences are taken first, so the norms are not needed."""
+    """The Euclidean distance from each row of X to each row of Y.
+
+    Parameters
+    ----------
+    {X, Y}
+    Y_norm_squared : array-like, default=None
+        Not used. Differences are taken before they are squared, which stays accurate far from the origin.
+    squared : bool, default=False
+        Whether to return the squares of the distances.
+    X_norm_squared : array-like, default=None
+        Not used either.
+
+    Returns
+    -------
+    {distances}
+
+    Examples
+    --------
+    >>> from fastml.metrics import euclidean_distances
+    >>> euclidean_distances([[1e9, 1e9]], [[1e9 + 3, 1e9 + 4]]).tolist()
+    [[5.0]]
+    """
     return pairwise_distances(X, Y, "sqeuclidean" if squared else "euclidean")
 
 
+@documented
 def manhattan_distances(X: ArrayLike, Y: ArrayLike | None = None) -> Array:
-    """Sums of absolute differences."""
+    """The sum of the absolute differences from each row of X to each row of Y.
+
+    Parameters
+    ----------
+    {X, Y}
+
+    Returns
+    -------
+    {distances}
+
+    Examples
+    --------
+    >>> from fastml.metrics.pairwise import manhattan_distances
+    >>> manhattan_distances([[1, 0]], [[3, 4], [0, 2]]).round(3).tolist()
+    [[6.0, 3.0]]
+    """
     return pairwise_distances(X, Y, "cityblock")
 
 
+@documented
 def cosine_distances(X: ArrayLike, Y: ArrayLike | None = None) -> Array:
-    """1 - `cosine_similarity`, without its cancellation at small angles."""
+    """One minus `cosine_similarity`, computed so that it stays accurate at small angles.
+
+    Parameters
+    ----------
+    {X, Y}
+
+    Returns
+    -------
+    {distances}
+
+    Examples
+    --------
+    >>> from fastml.metrics.pairwise import cosine_distances
+    >>> cosine_distances([[1, 0]], [[3, 4], [0, 2]]).round(3).tolist()
+    [[0.4, 1.0]]
+    """
     return pairwise_distances(X, Y, "cosine")
 
 
+@documented
 def haversine_distances(X: ArrayLike, Y: ArrayLike | None = None) -> Array:
-    """Angles between places given as (latitude, longitude). All are in radians."""
+    """The angles between places on a sphere, in radians. Times the sphere's radius, they are distances.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples_X, 2)
+        The first places, as latitude and longitude in radians.
+    Y : array-like of shape (n_samples_Y, 2), default=None
+        The second places. None is X itself.
+
+    Returns
+    -------
+    {distances}
+
+    Examples
+    --------
+    >>> from fastml.metrics.pairwise import haversine_distances
+    >>> haversine_distances([[0, 0]], [[0, 1.5], [0.5, 0]]).round(3).tolist()
+    [[1.5, 0.5]]
+    """
     return pairwise_distances(X, Y, "haversine")
 
 
@@ -248,13 +402,45 @@ def _products(metric: Metric, X: ArrayLike, Y: ArrayLike | None, dense_output: b
     return _matrix(metric, A, B)
 
 
+@documented
 def cosine_similarity(X: ArrayLike, Y: ArrayLike | None = None, dense_output: bool = True) -> Array:
-    """The cosines of the angles between rows; 0 where either is zero."""
+    """The cosine of the angle between each row of X and each row of Y. It is 0 where either is zero.
+
+    Parameters
+    ----------
+    {X, Y, dense_output}
+
+    Returns
+    -------
+    {kernel}
+
+    Examples
+    --------
+    >>> from fastml.metrics.pairwise import cosine_similarity
+    >>> cosine_similarity([[1, 0]], [[3, 4], [0, 2]]).round(3).tolist()
+    [[0.6, 0.0]]
+    """
     return _products(_COSINE, X, Y, dense_output)
 
 
+@documented
 def linear_kernel(X: ArrayLike, Y: ArrayLike | None = None, dense_output: bool = True) -> Array:
-    """The dot products of rows."""
+    """The dot product of each row of X with each row of Y.
+
+    Parameters
+    ----------
+    {X, Y, dense_output}
+
+    Returns
+    -------
+    {kernel}
+
+    Examples
+    --------
+    >>> from fastml.metrics.pairwise import linear_kernel
+    >>> linear_kernel([[1, 0]], [[3, 4], [0, 2]]).round(3).tolist()
+    [[3.0, 0.0]]
+    """
     return _products(_DOT, X, Y, dense_output)
 
 
@@ -264,18 +450,68 @@ def _exponential_kernel(X: ArrayLike, Y: ArrayLike | None, metric: str, gamma: f
     return _matrix(bind_pair(metric, {}, A, B), A, B, gamma=rate)
 
 
+@documented
 def rbf_kernel(X: ArrayLike, Y: ArrayLike | None = None, gamma: float | None = None) -> Array:
-    """exp(-gamma |x - y|²), where gamma is 1 / the number of features by default."""
+    """The Gaussian kernel, ``exp(-gamma * sum((x - y)**2))``, of each row of X with each row of Y.
+
+    Parameters
+    ----------
+    {X, Y, gamma}
+
+    Returns
+    -------
+    {kernel}
+
+    Examples
+    --------
+    >>> from fastml.metrics.pairwise import rbf_kernel
+    >>> rbf_kernel([[1, 0]], [[3, 4], [0, 2]], gamma=0.1).round(3).tolist()
+    [[0.135, 0.607]]
+    """
     return _exponential_kernel(X, Y, "sqeuclidean", gamma)
 
 
+@documented
 def laplacian_kernel(X: ArrayLike, Y: ArrayLike | None = None, gamma: float | None = None) -> Array:
-    """exp(-gamma sum |x - y|), where gamma is 1 / the number of features by default."""
+    """The Laplacian kernel, ``exp(-gamma * sum(|x - y|))``, of each row of X with each row of Y.
+
+    Parameters
+    ----------
+    {X, Y, gamma}
+
+    Returns
+    -------
+    {kernel}
+
+    Examples
+    --------
+    >>> from fastml.metrics.pairwise import laplacian_kernel
+    >>> laplacian_kernel([[1, 0]], [[3, 4], [0, 2]], gamma=0.1).round(3).tolist()
+    [[0.549, 0.741]]
+    """
     return _exponential_kernel(X, Y, "cityblock", gamma)
 
 
+@documented
 def paired_distances(X: ArrayLike, Y: ArrayLike, *, metric: MetricLike = "euclidean", **kwds: Any) -> Array:
-    """The distance from each row of X to the same row of Y, by any metric."""
+    """The distance from each row of X to the same row of Y, by any metric.
+
+    Parameters
+    ----------
+    {X, Y.paired, metric}
+    **kwds
+        The metric's own arguments.
+
+    Returns
+    -------
+    {distances.paired}
+
+    Examples
+    --------
+    >>> from fastml.metrics.pairwise import paired_distances
+    >>> paired_distances([[1, 0], [0, 1]], [[4, 4], [0, 2]], metric="chebyshev").round(3).tolist()
+    [4.0, 1.0]
+    """
     A, B = _two_matrices(X, Y)
     if len(A) != len(B):
         raise ValueError(f"X and Y must have the same shape; got {A.shape} and {B.shape}.")
@@ -288,16 +524,64 @@ def paired_distances(X: ArrayLike, Y: ArrayLike, *, metric: MetricLike = "euclid
     return pairwise.paired_distances(tile).astype(_result_type(A, B), copy=False)
 
 
+@documented
 def paired_euclidean_distances(X: ArrayLike, Y: ArrayLike) -> Array:
-    """`paired_distances` by the Euclidean metric."""
+    """The Euclidean distance from each row of X to the same row of Y.
+
+    Parameters
+    ----------
+    {X, Y.paired}
+
+    Returns
+    -------
+    {distances.paired}
+
+    Examples
+    --------
+    >>> from fastml.metrics.pairwise import paired_euclidean_distances
+    >>> paired_euclidean_distances([[1, 0], [0, 1]], [[4, 4], [0, 2]]).round(3).tolist()
+    [5.0, 1.0]
+    """
     return paired_distances(X, Y)
 
 
+@documented
 def paired_manhattan_distances(X: ArrayLike, Y: ArrayLike) -> Array:
-    """`paired_distances` by the cityblock metric."""
+    """The Manhattan distance from each row of X to the same row of Y.
+
+    Parameters
+    ----------
+    {X, Y.paired}
+
+    Returns
+    -------
+    {distances.paired}
+
+    Examples
+    --------
+    >>> from fastml.metrics.pairwise import paired_manhattan_distances
+    >>> paired_manhattan_distances([[1, 0], [0, 1]], [[4, 4], [0, 2]]).round(3).tolist()
+    [7.0, 1.0]
+    """
     return paired_distances(X, Y, metric="cityblock")
 
 
+@documented
 def paired_cosine_distances(X: ArrayLike, Y: ArrayLike) -> Array:
-    """`paired_distances` by the cosine metric."""
+    """The cosine distance from each row of X to the same row of Y.
+
+    Parameters
+    ----------
+    {X, Y.paired}
+
+    Returns
+    -------
+    {distances.paired}
+
+    Examples
+    --------
+    >>> from fastml.metrics.pairwise import paired_cosine_distances
+    >>> paired_cosine_distances([[1, 0], [0, 1]], [[4, 4], [0, 2]]).round(3).tolist()
+    [0.293, 0.0]
+    """
     return paired_distances(X, Y, metric="cosine")

@@ -1,5 +1,7 @@
 """The search without an estimator around it."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -9,15 +11,35 @@ from fastml._core.data.validation import Array, as_array, as_integer, as_matrix
 from fastml._core.estimator import public
 from fastml._core.geometry.search import Search, snapshot
 from fastml._core.storage import stamped, upgraded
+from fastml.neighbors._glossary import documented
 from fastml.neighbors._queries import as_radii, own_arguments, split_runs
 
 
 @public
+@documented
 class KDTree:
     """An index of points for exact queries: a k-d tree where the data suits one, and a faster way where not.
 
-    `metric` is a name from docs/distances.md or a function, and `kwargs` are its arguments. `leaf_size`,
-    `dualtree` and `breadth_first` change nothing. The tree keeps its own copy of the points.
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+        The points, of which it keeps its own copy.
+    leaf_size : int, default=40
+        Only a hint. The index is laid out to suit the data.
+    metric : str or callable, default="minkowski"
+        The name of a metric in `fastml.distance`, a function of two rows, or "inner_product" for minus the dot product.
+        The default is Euclidean, unless ``p`` is given.
+    **kwargs
+        The metric's own arguments.
+
+    Examples
+    --------
+    >>> from fastml.neighbors import KDTree
+    >>> tree = KDTree([[0], [1], [5], [12]])
+    >>> tree.query([[4]], k=2)
+    (array([[1., 3.]]), array([[2, 1]]))
+    >>> tree.query_radius([[4]], r=4, count_only=True)
+    array([3])
     """
 
     def __init__(self, X: ArrayLike, leaf_size: int = 40, metric: Any = "minkowski", **kwargs: Any) -> None:
@@ -68,7 +90,27 @@ class KDTree:
         breadth_first: bool = False,
         sort_results: bool = True,
     ) -> Any:
-        """The k nearest points to each row of X, nearest first: (distances, indices), or the indices alone."""
+        """Find the nearest points to each query. Among equally near points, the lowest index comes first.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+            The queries. Any further leading axes are kept in the results.
+        k : int, default=1
+            The number of neighbours to find.
+        {return_distance}, default=True
+        dualtree, breadth_first : bool, default=False
+            Only hints.
+        sort_results : bool, default=True
+            It changes nothing, as the nearest always come first.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries, k)
+            They are returned only if `return_distance` is true.
+        indices : ndarray of shape (n_queries, k)
+            The neighbours' rows in `data`.
+        """
         if as_integer(k, "k", 1) > len(self.data):
             raise ValueError(f"k must be at most the number of points, {len(self.data)}; got {k}.")
         distances, indices = self._search.nearest(self._queries(X), int(k))
@@ -83,7 +125,26 @@ class KDTree:
         count_only: bool = False,
         sort_results: bool = False,
     ) -> Any:
-        """The points at most `r` from each row of X, as object arrays: indices, or (indices, distances); or counts."""
+        """Find the points within a distance of each query.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+            The queries. Any further leading axes are kept in the results.
+        r : float or array-like of shape (n_queries,)
+            The greatest distance to a neighbour, for all the queries or for each.
+        {return_distance}, default=False
+        count_only : bool, default=False
+            Whether to return only each query's number of neighbours, which needs no memory for them.
+        {sort_results}
+
+        Returns
+        -------
+        indices : ndarray of shape (n_queries,)
+            For each query, an array of its neighbours' rows in `data`; or with `count_only`, their number.
+        distances : ndarray of shape (n_queries,)
+            For each query, an array of their distances. They are returned only if `return_distance` is true.
+        """
         if count_only and return_distance:
             raise ValueError("count_only and return_distance cannot both be true.")
         queries = self._queries(X)

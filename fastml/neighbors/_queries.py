@@ -1,5 +1,7 @@
 """Finding the neighbours of points among those that were fitted."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Mapping
 from itertools import pairwise
@@ -16,6 +18,7 @@ from fastml._core.geometry.metric import canonical_name
 from fastml._core.geometry.search import Search, as_points, runs_without_own, snapshot, without_own
 from fastml._core.runtime.progress import progress
 from fastml._core.runtime.threads import jobs
+from fastml.neighbors._glossary import documented
 
 _SPARSE_METRICS = ("minkowski", "euclidean", "manhattan", "cityblock", "cosine", "l1", "l2", "inner_product")
 _MINKOWSKI_NAMES = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
@@ -60,6 +63,7 @@ def as_n_neighbors(n_neighbors: Any, available: int, n_queries: int) -> int:
     return k
 
 
+@documented
 class NeighborsBase(Estimator):
     """The part of the neighbours estimators that finds the k nearest."""
 
@@ -141,10 +145,19 @@ class NeighborsBase(Estimator):
     def kneighbors(
         self, X: ArrayLike | None = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
-        """The nearest fitted points to each row of X, nearest first: (distances, indices), or the indices alone.
+        """Find the nearest fitted points to each query. Among equally near points, the lowest index comes first.
 
-        Among equally near points the lowest index comes first. Without X, the neighbours of each fitted point
-        are found, leaving out that point itself.
+        Parameters
+        ----------
+        {X.queries}, default=None
+        {n_neighbors.query, return_distance}, default=True
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries, n_neighbors)
+            From the nearest outward. They are returned only if `return_distance` is true.
+        indices : ndarray of shape (n_queries, n_neighbors)
+            The neighbours' rows in the fitted points.
         """
         queries = self._queries(X)
         n_own = 1 if X is None else 0  # a fitted point finds itself, and is then left out
@@ -161,7 +174,17 @@ class NeighborsBase(Estimator):
     def kneighbors_graph(
         self, X: ArrayLike | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
-        """`kneighbors` as a SciPy CSR matrix of ones, or with `mode="distance"` of distances."""
+        """`kneighbors` as a sparse graph.
+
+        Parameters
+        ----------
+        {X.queries}, default=None
+        {n_neighbors.query, mode}
+
+        Returns
+        -------
+        {graph}
+        """
         require_choice(mode, "mode", ("connectivity", "distance"))
         distances, indices = self.kneighbors(X, n_neighbors)
         return self._graph(distances.ravel(), indices.ravel(), np.arange(len(indices) + 1) * indices.shape[1], mode)
@@ -174,11 +197,29 @@ class NeighborsBase(Estimator):
 
 
 @public
+@documented
 class NearestNeighbors(NeighborsBase):
     """Exact searches for the nearest points, or for those within a radius.
 
-    `metric` is a name from docs/distances.md, `"precomputed"` or a function, with its arguments in `p` and
-    `metric_params`. The method is picked from the data; `algorithm` and `leaf_size` change nothing.
+    Parameters
+    ----------
+    {n_neighbors}
+    radius : float, default=1.0
+        The greatest distance to a neighbour in `radius_neighbors`.
+    {algorithm, leaf_size, metric, p, metric_params, n_jobs, verbose}
+
+    Attributes
+    ----------
+    {effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> from fastml.neighbors import NearestNeighbors
+    >>> search = NearestNeighbors(n_neighbors=2).fit([[0], [1], [5], [12]])
+    >>> search.kneighbors([[4]])
+    (array([[1., 3.]]), array([[2, 1]]))
+    >>> search.radius_neighbors([[4]], radius=4, return_distance=False)[0]
+    array([0, 1, 2])
     """
 
     def __init__(
@@ -205,7 +246,16 @@ class NearestNeighbors(NeighborsBase):
         self.verbose = verbose
 
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
-        """Keep a copy of the points."""
+        """Keep a copy of the points. A read-only memory map or a precomputed matrix is used in place.
+
+        Parameters
+        ----------
+        {X.points, y.ignored}
+
+        Returns
+        -------
+        {self}
+        """
         return self._fit(X, as_points(X, self.metric))
 
     def _within(self, X: Any, radius: Any, sort_results: bool) -> tuple[Array, Array, Array]:
@@ -222,10 +272,20 @@ class NearestNeighbors(NeighborsBase):
         return_distance: bool = True,
         sort_results: bool = False,
     ) -> Any:
-        """The fitted points at most `radius` from each row of X, as object arrays: (distances, indices) or indices.
+        """Find the fitted points within a distance of each query.
 
-        They are in order of index, or with `sort_results` nearest first. Without X, the neighbours of each fitted
-        point are found, leaving out that point itself.
+        Parameters
+        ----------
+        {X.queries}, default=None
+        {radius.query, return_distance}, default=True
+        {sort_results}
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries,)
+            For each query, an array of its neighbours' distances. They are returned only if `return_distance` is true.
+        indices : ndarray of shape (n_queries,)
+            For each query, an array of their rows in the fitted points.
         """
         distances, indices, starts = self._within(X, radius, sort_results)
         found = split_runs(indices, starts)
@@ -238,7 +298,17 @@ class NearestNeighbors(NeighborsBase):
         mode: str = "connectivity",
         sort_results: bool = False,
     ) -> Any:
-        """`radius_neighbors` as a SciPy CSR matrix of ones, or with `mode="distance"` of distances."""
+        """`radius_neighbors` as a sparse graph.
+
+        Parameters
+        ----------
+        {X.queries}, default=None
+        {radius.query, mode, sort_results}
+
+        Returns
+        -------
+        {graph}
+        """
         require_choice(mode, "mode", ("connectivity", "distance"))
         return self._graph(*self._within(X, radius, sort_results), mode)
 
@@ -251,6 +321,7 @@ def _fitted_for_graph(X: Any, mode: str, include_self: bool | str, **options: An
     return model, model._queries(None) if include_self else None
 
 
+@documented
 def kneighbors_graph(
     X: Any,
     n_neighbors: int,
@@ -262,13 +333,32 @@ def kneighbors_graph(
     include_self: bool | str = False,
     n_jobs: int | None = None,
 ) -> Any:
-    """The graph of each point's nearest among X (points, or a fitted model), as a SciPy CSR matrix."""
+    """The graph that joins each point to its nearest.
+
+    Parameters
+    ----------
+    {X.or_model}
+    n_neighbors : int
+        The number of neighbours of each point.
+    {mode, metric, p, metric_params, include_self, n_jobs}
+
+    Returns
+    -------
+    {graph.square}
+
+    Examples
+    --------
+    >>> from fastml.neighbors import kneighbors_graph
+    >>> kneighbors_graph([[0], [1], [5]], 1, mode="distance").toarray().tolist()
+    [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 4.0, 0.0]]
+    """
     model, queries = _fitted_for_graph(
         X, mode, include_self, metric=metric, p=p, metric_params=metric_params, n_jobs=n_jobs
     )
     return model.kneighbors_graph(queries, n_neighbors, mode)
 
 
+@documented
 def radius_neighbors_graph(
     X: Any,
     radius: float,
@@ -280,7 +370,25 @@ def radius_neighbors_graph(
     include_self: bool | str = False,
     n_jobs: int | None = None,
 ) -> Any:
-    """The graph of the pairs within `radius` among X (points, or a fitted model), as a SciPy CSR matrix."""
+    """The graph that joins the points within a distance of each other.
+
+    Parameters
+    ----------
+    {X.or_model}
+    radius : float
+        The greatest distance between neighbours.
+    {mode, metric, p, metric_params, include_self, n_jobs}
+
+    Returns
+    -------
+    {graph.square}
+
+    Examples
+    --------
+    >>> from fastml.neighbors import radius_neighbors_graph
+    >>> radius_neighbors_graph([[0], [1], [5]], 4).toarray().tolist()
+    [[0.0, 1.0, 0.0], [1.0, 0.0, 1.0], [0.0, 1.0, 0.0]]
+    """
     model, queries = _fitted_for_graph(
         X, mode, include_self, metric=metric, p=p, metric_params=metric_params, n_jobs=n_jobs
     )

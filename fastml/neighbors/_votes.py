@@ -1,5 +1,7 @@
 """Predicting from the neighbours' labels or values."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -13,6 +15,7 @@ from fastml._core.geometry.metric import is_inner_product
 from fastml._core.geometry.search import as_points
 from fastml._core.linalg.samples import float_type
 from fastml._core.runtime.limits import require_memory
+from fastml.neighbors._glossary import documented
 from fastml.neighbors._queries import NeighborsBase
 
 _MOST_CLASSES_PER_VOTE = 4  # up to this, a total for every class is cheaper than sorting each row's votes
@@ -91,11 +94,28 @@ class NeighborsPredictor(NeighborsBase):
 
 
 @public
+@documented
 class KNeighborsClassifier(Classifier, NeighborsPredictor):
-    """Predicts the commonest label among the nearest fitted points; a tied vote goes to the smallest label.
+    """Predict the commonest label among the nearest fitted points. A tied vote goes to the smallest label.
 
-    `weights` is `"uniform"`, `"distance"` (1 / distance) or a function of the distances. The other parameters are
-    those of `NearestNeighbors`.
+    Parameters
+    ----------
+    {n_neighbors, weights, algorithm, leaf_size, p, metric, metric_params, n_jobs, verbose}
+
+    Attributes
+    ----------
+    {classes_}
+        For several outputs, it is a list with those of each.
+    outputs_2d_ : bool
+        Whether there are several outputs.
+    {effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> from fastml.neighbors import KNeighborsClassifier
+    >>> model = KNeighborsClassifier(3).fit([[0], [1], [2], [9]], ["a", "a", "b", "b"])
+    >>> model.predict([[0.5]]).tolist(), model.predict_proba([[0.5]]).round(2).tolist()
+    (['a'], [[0.67, 0.33]])
     """
 
     classes_: Any
@@ -106,9 +126,15 @@ class KNeighborsClassifier(Classifier, NeighborsPredictor):
         return tags
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Remember the points and their labels, one column to an output.
+        """Remember the points and their labels.
 
-        `sample_weight` multiplies a point's vote; a point of weight 0 is never a neighbour.
+        Parameters
+        ----------
+        {X.points, y.multilabel, sample_weight}
+
+        Returns
+        -------
+        {self}
         """
         points = as_points(X, self.metric)
         labels = flat_if_column(as_classes(y, len(points)))
@@ -138,13 +164,31 @@ class KNeighborsClassifier(Classifier, NeighborsPredictor):
         return list(zip(classes, self._y, strict=True))
 
     def predict(self, X: ArrayLike | None) -> Array:
-        """The winning label for each row. Without X, for each fitted point from the others."""
+        """The label that wins the vote of each query's neighbours.
+
+        Parameters
+        ----------
+        {X.queries}
+
+        Returns
+        -------
+        y : ndarray of shape (n_queries,) or (n_queries, n_outputs)
+        """
         indices, votes = self._votes(X)
         winners = [classes[vote_winners(codes[indices], votes, len(classes))] for classes, codes in self._outputs()]
         return np.column_stack(winners) if self.outputs_2d_ else winners[0]
 
     def predict_proba(self, X: ArrayLike | None) -> Any:
-        """Each class's share of the vote, in the order of `classes_`; a list of these for several outputs."""
+        """Each class's share of the vote, in the order of `classes_`.
+
+        Parameters
+        ----------
+        {X.queries}
+
+        Returns
+        -------
+        probabilities : ndarray of shape (n_queries, n_classes), or a list with one for each output
+        """
         indices, votes = self._votes(X)
         shares = [vote_shares(codes[indices], votes, len(classes)) for classes, codes in self._outputs()]
         return shares if self.outputs_2d_ else shares[0]
@@ -179,13 +223,35 @@ def vote_winners(choices: Array, votes: Array | None, n_classes: int) -> Array:
 
 
 @public
+@documented
 class KNeighborsRegressor(Regressor, NeighborsPredictor):
-    """Predicts the mean target of the nearest fitted points. The parameters are those of `KNeighborsClassifier`."""
+    """Predict the mean target of the nearest fitted points.
+
+    Parameters
+    ----------
+    {n_neighbors, weights, algorithm, leaf_size, p, metric, metric_params, n_jobs, verbose}
+
+    Attributes
+    ----------
+    {effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> from fastml.neighbors import KNeighborsRegressor
+    >>> KNeighborsRegressor(2).fit([[0], [1], [5], [12]], [10, 20, 40, 90]).predict([[4]]).tolist()
+    [30.0]
+    """
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Remember the points and their targets, one column to an output.
+        """Remember the points and their targets.
 
-        `sample_weight` multiplies a point's share of the mean; a point of weight 0 is never a neighbour.
+        Parameters
+        ----------
+        {X.points, y.targets, sample_weight}
+
+        Returns
+        -------
+        {self}
         """
         points = as_points(X, self.metric)
         targets = as_targets(y, len(points))
@@ -194,7 +260,16 @@ class KNeighborsRegressor(Regressor, NeighborsPredictor):
         return self._fit(X, points, kept, _y=floats, _sample_weight=weights)
 
     def predict(self, X: ArrayLike | None) -> Array:
-        """The neighbours' mean for each row. Without X, for each fitted point from the others."""
+        """The weighted mean target of each query's neighbours.
+
+        Parameters
+        ----------
+        {X.queries}
+
+        Returns
+        -------
+        y : ndarray of shape (n_queries,) or (n_queries, n_targets)
+        """
         indices, votes = self._votes(X)
         targets = self._y[indices]
         if votes is None:
