@@ -171,7 +171,7 @@ def test_subtracting_comes_before_squaring():
     point = [[100.1, 200.7, 300.3]]
     for metric in ("euclidean", "cosine", "correlation"):
         assert cdist(point, point, metric) == pairwise.pairwise_distances(point, np.array(point), metric) == 0
-    assert distance.cosine([1, 0], [1, 1e-10]) == pytest.approx(5e-21, rel=1e-12, rel=1e-12, abs=0)
+    assert distance.cosine([1, 0], [1, 1e-10]) == pytest.approx(5e-21, rel=1e-12, abs=0)
 
 
 @pytest.mark.parametrize("metric", SHIFT_FREE)
@@ -204,9 +204,9 @@ def test_scales_carry_through(metric, power, scale, rng):
 def test_no_early_overflow_or_underflow(rng):
     assert distance.minkowski([0, 0], [3000, 4000], 100) == pytest.approx(4000.0000000000127, rel=3e-16)
     for unit in (1e200, 1e-200):
-        assert distance.euclidean([0, 0], [3 * unit, 4 * unit]) == pytest.approx(5 * unit, rel=3e-16, rel=1e-12, abs=0)
+        assert distance.euclidean([0, 0], [3 * unit, 4 * unit]) == pytest.approx(5 * unit, rel=3e-16, abs=0)
         assert distance.euclidean([0, 0], [3 * unit, 2 * unit], [1, 4]) == pytest.approx(
-            5 * unit, rel=3e-16, rel=1e-12, abs=0
+            5 * unit, rel=3e-16, abs=0
         )
     for unit in (1e30, 1e-30):
         assert_allclose(
@@ -265,7 +265,7 @@ def test_jensenshannon_of_near_equals_is_accurate():
     with localcontext(prec=60):
         terms = (x * (2 * x / (x + y)).ln() for x, y in zip(map(Decimal, p + q), map(Decimal, q + p), strict=True))
         assert distance.jensenshannon(p, q) == pytest.approx(
-            float((sum(terms) / 2).sqrt()), rel=1e-14, rel=1e-12, abs=0
+            float((sum(terms) / 2).sqrt()), rel=1e-14, abs=0
         )
 
 

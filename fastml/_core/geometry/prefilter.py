@@ -1,14 +1,14 @@
-"""The cost model of the 8-bit prefilter: whether bounding distances from codes beats measuring them all.
+"""The cost model of the filters: whether bounding distances in low precision beats measuring them all.
 
-The prefilter saves a share of each pair's cost that grows with the number of features. Against that stand the encoding,
-paid once, and the pairs that survive, each of which is measured on its own. The functions here decide from the shape
-of the job, before anything is encoded. How many pairs survive shows only as the job runs, so a kernel can still give
-the prefilter up, by the costs in `_kernels/distance/prefilter_cost.pxd`. No choice changes an answer.
+A filter saves a share of each pair's cost that grows with the number of features. Against that stand the encoding, paid
+once, and the pairs that survive, each of which is measured on its own. The functions here decide from the shape of the
+job, before anything is encoded. How many pairs survive shows only as the job runs, so a kernel can still give a filter
+up, by the cost in `_kernels/distance/prefilter_cost.pxd`. No choice changes an answer.
 """
 
 from fastml._kernels.distance.quantised_tile import LEVELS_PER_WORD
 
-# A search for the k nearest. Costs are counted in features of one pair in a block.
+# The prefilter, of 8-bit codes. Costs are counted in features of one pair in a block.
 SEARCH_LEAST_FEATURES = 12  # with fewer, a pair's cost is mostly the scan of its key, which codes do not shorten
 SEARCH_LEAST_QUERIES = 120  # to repay the encoding
 EXTRA_SURVIVORS = 4  # for each query, beyond its k
@@ -28,12 +28,6 @@ SKETCH_LENGTHS = {128 if LEVELS_PER_WORD == 4 else 80: 512, 64: 256}
 SKETCH_LEAST_QUERIES = 500  # to repay sketching the points
 SKETCH_LEAST_WORK = 2e10  # queries x points x features, to repay finding the axes
 SKETCH_POINTS_PER_NEIGHBOUR = 500  # with fewer, too great a share of the points is near
-
-# k-means and its seeding, which pass over the same rows many times.
-KMEANS_LEAST_FEATURES = 24
-KMEANS_PASS_OVERHEAD = 16  # reading a row, counted in centres
-KMEANS_LEAST_CENTRES = 100  # met by each row over all passes, to repay its encoding
-KMEANS_LEAST_WORK = 4e6  # rows x centres x features in one pass, to repay the fixed costs
 
 
 def prefilter_pays_for_search(n_points: int, d: int, k: int) -> bool:
@@ -58,12 +52,3 @@ def sketch_pays(n_points: int, d: int, k: int, n_queries: int) -> bool:
     """Whether a search through the prefilter is long enough to try sketches first."""
     long_enough = n_queries >= SKETCH_LEAST_QUERIES and n_queries * n_points * d >= SKETCH_LEAST_WORK
     return long_enough and sketch_length(d) > 0 and n_points >= SKETCH_POINTS_PER_NEIGHBOUR * k
-
-
-def prefilter_pays_for_kmeans(n_rows: int, d: int, n_centres: int, n_passes: int) -> bool:
-    """Whether so many passes of dense rows against the centres repay encoding the rows."""
-    return (
-        d >= KMEANS_LEAST_FEATURES
-        and (n_centres + KMEANS_PASS_OVERHEAD) * n_passes >= KMEANS_LEAST_CENTRES
-        and n_rows * n_centres * d > KMEANS_LEAST_WORK
-    )

@@ -3,5 +3,3 @@
 
 cdef enum:
     SEARCH_SURVIVOR_COST = 12  # in pairs of a block
-    SEEDING_SURVIVOR_COST = 6  # in pairs of a block as short as the trials of k-means++
-    ASSIGNMENT_SURVIVOR_COST = 30  # in what a lower precision saves on one pair of a block
