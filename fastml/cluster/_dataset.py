@@ -130,7 +130,7 @@ class Dataset:
 
     def _sample(self) -> Array:
         size = min(max(self.n // _ROWS_PER_SAMPLED, _SAMPLE_SIZES[0]), _SAMPLE_SIZES[1])
-        return self.as_centres(self.X[np.arange(size) * self.n // size])
+        return self.as_centres(dense(self.X[np.arange(size) * self.n // size]))
 
     @cached_property
     def _z_order(self) -> Array:

@@ -1,10 +1,12 @@
 """The engines that build the tree, each a few kernels put together. _plan.py chooses among them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastml._core.data.scaling import SAFE, common_unit, near_origin
 from fastml._core.data.validation import Array
-from fastml._core.geometry.index import Index, finder_among, tree_pays
+from fastml._core.geometry.index import Index, finder_among, finder_in_cells, tree_beats_cells, tree_pays
 from fastml._core.geometry.linkage_methods import BY_SIZE, ON_SQUARES, REDUCIBLE
 from fastml._core.geometry.matrices import as_nonnegative, fill_matrix
 from fastml._core.geometry.metric import SQUARED_EUCLIDEAN
@@ -115,9 +117,9 @@ def _square(source: Source) -> Array:
     return matrix
 
 
-def _wants_tree(tile: PointTile) -> bool:
+def _wants_tree(tile: PointTile, pays: Callable[[PointTile], bool] = tree_pays) -> bool:
     """Whether to search by a k-d tree. If not, every pair is read, and a job that would take too long is refused."""
-    if tree_pays(tile):
+    if pays(tile):
         return True
     require_time(tile.cost * tile.n_rows**2, f"Linkage of {tile.n_rows:,} points", _SAVE_TIME)
     return False
@@ -127,8 +129,11 @@ def _by_spanning_tree(source: Source) -> Array:
     """The merges of single linkage are the edges of a minimum spanning tree, from the shortest."""
     if isinstance(source, GivenDistances):
         return linkage_matrix(Boruvka(BruteForceSearch(source.tile())).spanning_tree(), True)
-    by_tree = _wants_tree(PointTile(source.metric.formula, source.rows, source.rows))
-    finder, _, order = finder_among(source.metric.formula, source.rows, by_tree)
+    tile = PointTile(source.metric.formula, source.rows, source.rows)
+    if _wants_tree(tile, tree_beats_cells):
+        finder, _, order = finder_among(tile.formula, source.rows, by_tree=True)
+    else:
+        finder, order = finder_in_cells(tile)
     return linkage_matrix(Boruvka(finder).spanning_tree(), True, names=order)
 
 

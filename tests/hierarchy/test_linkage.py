@@ -7,6 +7,7 @@ from metric_samples import ALL, points_for
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import KINDS, SIX_CITIES_MILES, column, sample
 from scipy.cluster import hierarchy as peer
+from scipy.sparse.csgraph import connected_components
 from sklearn import cluster as sk
 from sklearn.metrics import adjusted_rand_score
 
@@ -16,6 +17,7 @@ from fastml.cluster import AgglomerativeClustering
 from fastml.distance import pdist, squareform
 from fastml.hierarchy import _engines, _plan, fcluster, linkage
 from fastml.hierarchy._input import read
+from fastml.neighbors import radius_neighbors_graph
 
 METHODS = ["single", "complete", "average", "weighted", "ward", "centroid", "median"]
 
@@ -64,6 +66,18 @@ def test_growing_gaps_leave_a_small_matrix(method, shuffled, monkeypatch, rng):
     monkeypatch.setattr(_engines, "cluster_distances", lambda left: sizes.append(left.n_alive) or measure(left))
     assert_same_tree(linkage(X, method), peer.linkage(X, method))
     assert sizes[0] < len(X) / 4
+
+
+@pytest.mark.parametrize(("kind", "d"), [("normal", 2), ("bytes", 3), ("blobs", 24)])
+def test_a_spanning_tree_of_several_chunks(kind, d):
+    X = sample(kind, 17_000, d)
+    Z = linkage(X, "single")
+    assert peer.is_valid_linkage(Z)
+    with threads(3):
+        assert_array_equal(linkage(X, "single"), Z)
+    for height in np.quantile(Z[:, 2], [0.1, 0.6, 0.9]) * (1 + 1e-9):
+        n_parts = connected_components(radius_neighbors_graph(X, height), directed=False)[0]
+        assert n_parts == 1 + (Z[:, 2] > height).sum()
 
 
 def test_one_mass_of_copies_among_distinct_points_is_set_aside(rng):

@@ -4,6 +4,10 @@ In each round of Borůvka (1926), "O jistém problému minimálním", components
 Each point lists its few nearest outside its component, and the list serves for many rounds: its first entry that is
 still outside is the point's shortest edge. Once a list is exhausted, its last distance is a lower bound on that edge.
 The point is searched again only if that bound could beat its component's best edge.
+
+Components are numbered in the order of their first points, and belong to the chunk that holds that point. A chunk does
+in parallel whatever touches only its own components, which in a tree's order is nearly all, and leaves the rest to a
+serial pass. Chunks have a fixed size, so the thread count changes nothing.
 """
 
 import numpy as np
@@ -15,8 +19,8 @@ from libc.stdint cimport uint8_t
 from libc.string cimport memmove
 
 from fastml._kernels.base.pool cimport Job, Task
-from fastml._kernels.base.scalar cimport ceil_div
-from fastml._kernels.base.union_find cimport find_root, make_singletons
+from fastml._kernels.base.scalar cimport ceil_div, prefetch
+from fastml._kernels.base.union_find cimport find_root
 from fastml._kernels.neighbors.kdtree_all_pairs cimport LISTED, MOST_LISTED
 from fastml._kernels.neighbors.pair_rule cimport OtherGroups, transform_one
 from fastml._kernels.neighbors.search cimport NeighborSearch
@@ -26,10 +30,18 @@ cnp.import_array()
 cdef enum:
     CHUNK = 8192  # points
     NO_POINT = -1
+    LOOKAHEAD = 16  # points between asking for a list and reading it
+    SAMPLE_CHUNK = 1024
     UNCERTAIN_ONE_IN = 4  # with fewer uncertain components than this share, a round goes ahead without searching
     # Points are searched in ever denser samples: every 4096th, every 256th, every 16th, and the rest.
     FIRST_STRIDE = 4096
     STRIDE_RATIO = 16
+
+
+cdef enum Join:  # what a component's best edge does in a round
+    NO_JOIN
+    WITHIN_CHUNK  # it has joined two trees of the chunk's components
+    ACROSS_CHUNKS  # it may join two trees, in the serial pass
 
 
 cdef struct Component:
@@ -46,6 +58,19 @@ cdef inline Component without_edge(double lower_bound, Py_ssize_t size) noexcept
 cdef inline bint is_uncertain(const Component* component) noexcept nogil:
     """Whether it may have a shorter edge than its best."""
     return component.lower_bound < component.best_length
+
+
+cdef inline bint improve(Component* component, Py_ssize_t point, double length, bint has_target) noexcept nogil:
+    """Tell a component of a point's edge, or else of its bound. Return whether that was news."""
+    if not has_target:
+        if length < component.lower_bound:
+            component.lower_bound = length
+            return True
+    elif length < component.best_length or component.best_point == NO_POINT:
+        component.best_length = length
+        component.best_point = point
+        return True
+    return False
 
 
 @cython.final
@@ -70,11 +95,19 @@ cdef class Boruvka(Job):
     cdef Py_ssize_t* n_active
     cdef Py_ssize_t* stale  # those that may need searching; `search_chosen` then closes the gaps between the chunks
     cdef Py_ssize_t* n_stale
+    cdef Py_ssize_t* foreign  # those with news for a component of an earlier chunk
+    cdef Py_ssize_t* n_foreign
     cdef Py_ssize_t* sample  # the stale points of one search, in one run
+    cdef Py_ssize_t n_sampled
+
+    # By chunk.
+    cdef Py_ssize_t* first_components  # (n_chunks + 1,)
+    cdef Py_ssize_t* edge_places  # how many edges it adds in this round, and then where the first goes
 
     # By component.
     cdef Component* components
     cdef uint8_t* chosen  # whether it is searched in this round
+    cdef uint8_t* joins
     cdef Py_ssize_t* parents  # the union-find of this round's joins
     cdef Py_ssize_t* new_numbers  # after them
 
@@ -85,7 +118,7 @@ cdef class Boruvka(Job):
         self.n = self.n_components = n
         self.n_chunks = ceil_div(n, CHUNK)
         self.plan(n * 10.0)
-        self.reserve_block(n * ((2 * LISTED + 7) * sizeof(double) + sizeof(Component) + 1))
+        self.reserve_block(n * ((2 * LISTED + 8) * sizeof(double) + sizeof(Component) + 2))
         self.distances = self.new_doubles(n * LISTED)
         self.neighbours = self.new_indices(n * LISTED)
         self.targets = self.new_indices(n)
@@ -94,9 +127,15 @@ cdef class Boruvka(Job):
         self.n_active = self.new_indices(self.n_chunks)
         self.stale = self.new_indices(n)
         self.n_stale = self.new_indices(self.n_chunks)
+        self.foreign = self.new_indices(n)
+        self.n_foreign = self.new_indices(self.n_chunks)
         self.sample = self.new_indices(n)
+        self.first_components = self.new_indices(self.n_chunks + 1)
+        self.first_components[self.n_chunks] = n
+        self.edge_places = self.new_indices(self.n_chunks)
         self.components = <Component*>self.allocate(n, sizeof(Component))
         self.chosen = self.new_bytes(n)
+        self.joins = self.new_bytes(n)
         self.parents = self.new_indices(n)
         self.new_numbers = self.new_indices(n)
 
@@ -119,7 +158,6 @@ cdef class Boruvka(Job):
         with nogil:
             self.run(<Task>Boruvka.make_components, self.n_chunks)
             while self.n_components > 1:
-                self.run(<Task>Boruvka.update_targets, self.n_chunks)
                 self.find_best_edges()
                 if self.choose_components():
                     self.search_chosen()
@@ -164,6 +202,7 @@ cdef class Boruvka(Job):
             self.active[point] = point
             self.components[point] = without_edge(INFINITY, 1)
         self.n_active[chunk] = end - start
+        self.first_components[chunk] = start
 
     cdef inline void find_target(self, Py_ssize_t point) noexcept nogil:
         """Take the first entry of a point's list that is outside its component."""
@@ -178,35 +217,52 @@ cdef class Boruvka(Job):
         self.targets[point] = NO_POINT
         self.lengths[point] = self.distances[end - 1]
 
-    cdef void update_targets(self, Py_ssize_t chunk, int worker) noexcept nogil:
-        cdef const double* groups = self.rule.groups
-        cdef Py_ssize_t j, point
-        for j in range(chunk * CHUNK, chunk * CHUNK + self.n_active[chunk]):
-            point = self.active[j]
-            if groups[self.targets[point]] == groups[point]:
-                self.find_target(point)
+    cdef inline void tell_component(self, Py_ssize_t point) noexcept nogil:
+        improve(&self.components[self.component_of(point)], point, self.lengths[point], self.targets[point] != NO_POINT)
 
     cdef inline void offer_edge(self, Py_ssize_t point) noexcept nogil:
         """Tell a point's component of its edge or its bound. A point with an edge is listed as active."""
-        cdef Component* component = &self.components[self.component_of(point)]
         cdef Py_ssize_t chunk = point // CHUNK
-        if self.targets[point] == NO_POINT:
-            component.lower_bound = min(component.lower_bound, self.lengths[point])
-            return
-        if self.lengths[point] < component.best_length or component.best_point == NO_POINT:
-            component.best_length = self.lengths[point]
-            component.best_point = point
-        self.active[chunk * CHUNK + self.n_active[chunk]] = point
-        self.n_active[chunk] += 1
+        self.tell_component(point)
+        if self.targets[point] != NO_POINT:
+            self.active[chunk * CHUNK + self.n_active[chunk]] = point
+            self.n_active[chunk] += 1
 
-    cdef void find_best_edges(self) noexcept nogil:
-        """Each list of active points is rewritten as it is read, without those that have been exhausted."""
-        cdef Py_ssize_t chunk, j, count
+    cdef void survey_chunk(self, Py_ssize_t chunk, int worker) noexcept nogil:
+        """Renew the active points' targets and offer them. The list is rewritten without those that are exhausted."""
+        cdef const double* groups = self.rule.groups
+        cdef Py_ssize_t* active = self.active + chunk * CHUNK
+        cdef Py_ssize_t j, point, c, count = self.n_active[chunk], n_active = 0, n_foreign = 0, latest = NO_POINT
+        cdef Component told = without_edge(INFINITY, 0)  # what the `latest` foreign component will have heard
+        cdef bint has_target
+        for j in range(count):
+            if j + LOOKAHEAD < count:
+                prefetch(self.neighbours + active[j + LOOKAHEAD] * LISTED)
+                prefetch(self.distances + active[j + LOOKAHEAD] * LISTED)
+            point = active[j]
+            if groups[self.targets[point]] == groups[point]:
+                self.find_target(point)
+            has_target = self.targets[point] != NO_POINT
+            active[n_active] = point
+            n_active += has_target
+            c = self.component_of(point)
+            if c >= self.first_components[chunk]:
+                self.tell_component(point)
+                continue
+            if c != latest:
+                latest, told = c, without_edge(INFINITY, 0)
+            self.foreign[chunk * CHUNK + n_foreign] = point
+            n_foreign += improve(&told, point, self.lengths[point], has_target)
+        self.n_active[chunk] = n_active
+        self.n_foreign[chunk] = n_foreign
+
+    cdef int find_best_edges(self) except -1 nogil:
+        cdef Py_ssize_t chunk, j
+        self.run(<Task>Boruvka.survey_chunk, self.n_chunks)
         for chunk in range(self.n_chunks):
-            count = self.n_active[chunk]
-            self.n_active[chunk] = 0
-            for j in range(chunk * CHUNK, chunk * CHUNK + count):
-                self.offer_edge(self.active[j])
+            for j in range(chunk * CHUNK, chunk * CHUNK + self.n_foreign[chunk]):
+                self.tell_component(self.foreign[j])
+        return 0
 
     cdef bint choose_components(self) noexcept nogil:
         """Return whether this round needs a search, and if so, choose the components.
@@ -273,46 +329,91 @@ cdef class Boruvka(Job):
             else:
                 self.offer_edge(point)
         self.search.search(self.sample, count, self.distances, self.neighbours)
+        self.n_sampled = count
+        self.run(<Task>Boruvka.target_sample, ceil_div(count, SAMPLE_CHUNK))
         for j in range(count):
-            self.find_target(self.sample[j])
             self.offer_edge(self.sample[j])
         return 0
 
-    cdef void add_edges(self) noexcept nogil:
-        """Add each certain component's best edge. With ties these can form cycles, which the union-find cuts."""
-        cdef Py_ssize_t c, point, own_root, other_root
-        cdef double* edge
-        make_singletons(self.parents, self.n_components)
-        for c in range(self.n_components):
-            point = self.components[c].best_point
-            if point == NO_POINT or is_uncertain(&self.components[c]):
+    cdef void target_sample(self, Py_ssize_t chunk, int worker) noexcept nogil:
+        cdef Py_ssize_t j
+        for j in range(chunk * SAMPLE_CHUNK, min((chunk + 1) * SAMPLE_CHUNK, self.n_sampled)):
+            self.find_target(self.sample[j])
+
+    cdef inline Py_ssize_t far_end(self, Py_ssize_t c) noexcept nogil:
+        """The component to which this one's best edge leads."""
+        return self.component_of(self.targets[self.components[c].best_point])
+
+    cdef inline bint unite(self, Py_ssize_t c, Py_ssize_t other) noexcept nogil:
+        """Join the trees of two components, unless they are one already."""
+        cdef Py_ssize_t own_root = find_root(self.parents, c), other_root = find_root(self.parents, other)
+        self.parents[max(own_root, other_root)] = min(own_root, other_root)
+        return own_root != other_root
+
+    cdef inline void write_edge(self, Py_ssize_t place, Py_ssize_t c) noexcept nogil:
+        cdef double* edge = self.edges + 3 * place
+        edge[0] = self.components[c].best_point
+        edge[1] = self.targets[self.components[c].best_point]
+        edge[2] = self.components[c].best_length
+
+    cdef void join_within(self, Py_ssize_t chunk, int worker) noexcept nogil:
+        cdef Py_ssize_t c, other, count = 0
+        cdef Py_ssize_t first = self.first_components[chunk], end = self.first_components[chunk + 1]
+        for c in range(first, end):
+            self.parents[c] = c
+        for c in range(first, end):
+            self.joins[c] = NO_JOIN
+            if self.components[c].best_point == NO_POINT or is_uncertain(&self.components[c]):
                 continue
-            own_root = find_root(self.parents, c)
-            other_root = find_root(self.parents, self.component_of(self.targets[point]))
-            if own_root != other_root:
-                self.parents[max(own_root, other_root)] = min(own_root, other_root)
-                edge = self.edges + 3 * self.n_edges
-                edge[0] = point
-                edge[1] = self.targets[point]
-                edge[2] = self.components[c].best_length
+            other = self.far_end(c)
+            if not first <= other < end:
+                self.joins[c] = ACROSS_CHUNKS
+            elif self.unite(c, other):
+                self.joins[c] = WITHIN_CHUNK
+                count += 1
+        self.edge_places[chunk] = count
+
+    cdef void write_edges(self, Py_ssize_t chunk, int worker) noexcept nogil:
+        cdef Py_ssize_t c, place = self.edge_places[chunk]
+        for c in range(self.first_components[chunk], self.first_components[chunk + 1]):
+            if self.joins[c] == WITHIN_CHUNK:
+                self.write_edge(place, c)
+                place += 1
+
+    cdef int add_edges(self) except -1 nogil:
+        """Add each certain component's best edge. With ties these can form cycles, which the union-find cuts."""
+        cdef Py_ssize_t chunk, c, count
+        self.run(<Task>Boruvka.join_within, self.n_chunks)
+        for chunk in range(self.n_chunks):
+            count = self.edge_places[chunk]
+            self.edge_places[chunk] = self.n_edges
+            self.n_edges += count
+        self.run(<Task>Boruvka.write_edges, self.n_chunks)
+        for c in range(self.n_components):
+            if self.joins[c] == ACROSS_CHUNKS and self.unite(c, self.far_end(c)):
+                self.write_edge(self.n_edges, c)
                 self.n_edges += 1
+        return 0
 
     cdef int contract(self) except -1 nogil:
         """Make one component of each tree in `parents`, in place. A parent's number is below its children's."""
-        cdef Py_ssize_t c, count = 0
+        cdef Py_ssize_t chunk, c, first, count = 0
         cdef Component part
         cdef Component* whole
-        for c in range(self.n_components):
-            part = self.components[c]
-            if self.parents[c] == c:
-                self.new_numbers[c] = count
-                self.components[count] = without_edge(part.lower_bound, part.size)
-                count += 1
-            else:
-                self.new_numbers[c] = self.new_numbers[self.parents[c]]
-                whole = &self.components[self.new_numbers[c]]
-                whole.size += part.size
-                whole.lower_bound = min(whole.lower_bound, part.lower_bound)
+        for chunk in range(self.n_chunks):
+            first, self.first_components[chunk] = self.first_components[chunk], count
+            for c in range(first, self.first_components[chunk + 1]):
+                part = self.components[c]
+                if self.parents[c] == c:
+                    self.new_numbers[c] = count
+                    self.components[count] = without_edge(part.lower_bound, part.size)
+                    count += 1
+                else:
+                    self.new_numbers[c] = self.new_numbers[self.parents[c]]
+                    whole = &self.components[self.new_numbers[c]]
+                    whole.size += part.size
+                    whole.lower_bound = min(whole.lower_bound, part.lower_bound)
+        self.first_components[self.n_chunks] = count
         if count == self.n_components:
             with gil:
                 raise ValueError("The distances between clusters are not all finite.")
