@@ -21,7 +21,8 @@ CODES_MOST_CENTRES = 1 << 16  # a key gives up a bit of precision each time the 
 CODES_LEAST_WORK = 1e6  # rows x centres x features, to repay the fixed costs
 STORED_LEAST_TERMS = 150  # centres x features
 FRESH_LEAST_FEATURES = 16  # codes that are made afresh for each pass must repay that in the pass
-FRESH_LEAST_CENTRES = 20
+ONCE_LEAST_CENTRES = 20  # for a single pass, in which no bound spares a row its encoding
+ONCE_LEAST_WORK = 5e6
 
 # Groups of centres spare distances, and cost a lower bound for each point and a linkage of the centres.
 GROUP_MULTIPLE = 16
@@ -72,7 +73,8 @@ def choose_codes(n: int, d: int, k: int, itemsize: int, iterated: bool) -> Codes
         return None
     if iterated and short_code_bytes(d) + BYTES_PER_GROUP <= d * itemsize + SPARE_BYTES:
         return "stored" if k * d >= STORED_LEAST_TERMS else None
-    return "fresh" if d >= FRESH_LEAST_FEATURES and (iterated or k >= FRESH_LEAST_CENTRES) else None
+    pays = iterated or (k >= ONCE_LEAST_CENTRES and n * k * d >= ONCE_LEAST_WORK)
+    return "fresh" if pays and d >= FRESH_LEAST_FEATURES else None
 
 
 def choose_group_size(n: int, d: int, k: int, room: int, coded: bool) -> int | None:

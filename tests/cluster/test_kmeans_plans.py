@@ -78,10 +78,10 @@ def test_any_ball_gives_the_same_fit(radius, monkeypatch, rng):
 
 
 def test_codes_predict_rows_of_any_size():
-    X = sample("blobs", 3000, 24)
+    X = sample("blobs", 8000, 24)
     model = KMeans(30, random_state=0, max_iter=3).fit(X)
     X[::97] *= np.geomspace(1e-100, 1e100, len(X[::97]))[:, None]
-    assert plan_assignment(3000, 24, 30, itemsize=8, dense=True, iterated=False).codes
+    assert plan_assignment(8000, 24, 30, itemsize=8, dense=True, iterated=False).codes
     assert_array_equal(model.predict(X), cdist(X, model.cluster_centers_, "sqeuclidean").argmin(axis=1))
 
 

@@ -45,8 +45,7 @@ cnp.import_array()
 cdef enum:
     CHUNK = 1024  # points
     WIDTH = 256  # the most points in a block
-    EARLY_SEEDS = 16  # among so few, trials improve many points, which says little of the codes' later worth
-    PAIR_COST = 3  # of measuring a listed pair, in pairs of a block as short as the trials
+    PAIR_COST = 3  # of measuring a listed pair, in what codes save on one key
 
 
 cdef double ROUNDING = 1e-9  # relative; more than the rounding in any squared distance
@@ -86,7 +85,7 @@ cdef class Seeding(Job):
     cdef float* lengths  # (n,): D(x), in steps of the codes' grid
     cdef double* least_gains  # (n_chunks, n_trials)
     cdef uint8_t* contends  # (n_trials,)
-    cdef int64_t n_measured  # pairs, for the trials that contend in this step
+    cdef int64_t savings  # by the codes so far, in keys; they are given up if it falls below 0
 
     def __init__(
         self, PointTile tile not None, PointCodes codes, cnp.ndarray weights, Py_ssize_t k, Py_ssize_t n_trials
@@ -118,6 +117,7 @@ cdef class Seeding(Job):
         self.per_weight = 1 if weights is None else 1 / max(weights.max(), 1e-300)
         self.lengths = self.new_floats(self.n)
         self.least_gains = self.new_doubles(self.n_chunks * n_trials)
+        self.savings = self.n * n_trials
         self.contends = self.new_bytes(n_trials)
 
     cdef int add_seed(self, const double* draws) except -1 nogil:
@@ -277,9 +277,8 @@ cdef class Seeding(Job):
             self.contends[t] = not self.summed(self.gains, t) * (1 + FLOAT_ROUNDING) + 1e-12 * self.n < assured
             n_contending += self.contends[t]
         if n_contending > 1:
-            self.n_measured = 0
             self.run(<Task>Seeding.measure_gains, self.n_chunks)
-            if self.n_seeds > EARLY_SEEDS and self.n_measured * PAIR_COST > self.n * self.n_trials:
+            if self.savings < 0:
                 with gil:
                     self.codes = None
         return 0
@@ -288,7 +287,7 @@ cdef class Seeding(Job):
         """Bound each trial's gain in the chunk, in the units of the codes' keys and of the greatest weight."""
         cdef Py_ssize_t active[WIDTH]
         cdef CodeBuffers* buffers = &self.code_buffers[worker]
-        cdef Py_ssize_t v, count, top = chunk * CHUNK, end = min(top + CHUNK, self.n)
+        cdef Py_ssize_t v, count, n_active = 0, top = chunk * CHUNK, end = min(top + CHUNK, self.n)
         cdef const ShortCode** codes
         memset(self.gains + chunk * self.n_trials, 0, self.n_trials * sizeof(double))
         memset(self.least_gains + chunk * self.n_trials, 0, self.n_trials * sizeof(double))
@@ -299,7 +298,9 @@ cdef class Seeding(Job):
                 codes = self.codes.list_codes(buffers, active, count)
                 for v in range(ceil_div(self.n_trials, FLOAT_LANES)):
                     self.add_bounds(chunk, v * FLOAT_LANES, active, codes, count)
+            n_active += count
             top += WIDTH
+        atomic_add(&self.savings, n_active * self.n_trials)
 
     cdef void add_bounds(
         self, Py_ssize_t chunk, Py_ssize_t first, const Py_ssize_t* rows, const ShortCode** codes, Py_ssize_t count
@@ -338,7 +339,7 @@ cdef class Seeding(Job):
         """The exact gains in the chunk of the trials that contend, and 0 for the others."""
         cdef Py_ssize_t rows[CHUNK]
         cdef double keys[CHUNK]
-        cdef Py_ssize_t t, j, count
+        cdef Py_ssize_t t, j, count, n_measured = 0
         cdef double gain
         for t in range(self.n_trials):
             count = self.measure_improved(chunk, t, rows, keys, worker) if self.contends[t] else 0
@@ -346,7 +347,8 @@ cdef class Seeding(Job):
             for j in range(count):
                 gain += self.weight(rows[j]) * max(self.squares[rows[j]] - keys[j], 0.0)
             self.gains[chunk * self.n_trials + t] = gain
-            atomic_add(&self.n_measured, count)
+            n_measured += count
+        atomic_add(&self.savings, -PAIR_COST * n_measured)
 
     cdef double summed(self, const double* gains, Py_ssize_t trial) noexcept nogil:
         """Over the chunks."""

@@ -14,14 +14,14 @@ A round takes each chunk of points through these steps, and gives the labels of 
 
 cimport cython
 from libc.math cimport INFINITY, sqrt
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
 from fastml._kernels.arrays.rows cimport Form
 from fastml._kernels.base.counting_sort cimport claim_place, open_buckets
 from fastml._kernels.base.floats cimport FLOAT_LANES
 from fastml._kernels.base.narrow cimport store_floats
-from fastml._kernels.base.pool cimport Task, atomic_get
+from fastml._kernels.base.pool cimport Task, atomic_add, atomic_get
 from fastml._kernels.base.scalar cimport ceil_div, lowest_bit
 from fastml._kernels.base.simd cimport LANES, lane, splat, vec, vmin, vsqrt
 from fastml._kernels.cluster.argmin cimport ARGMIN_VECTORS, least_keys
@@ -57,7 +57,6 @@ from fastml._kernels.distance.tile cimport PointTile, Selection, Walk, Workspace
 
 cdef enum:
     PAIR_COST = 8  # of measuring a listed pair, in what codes save on one key
-    LEAST_KEYS_PER_ROW = 8  # a chunk is taken to have scanned at least so many, lest a few pairs decide
     MOST_PAIRS = 1024  # measured at once
     SLOW_SCAN_NANOSECONDS = 50_000  # after a longer scan, look for Ctrl-C
 
@@ -98,7 +97,7 @@ cdef class Yinyang(Assignment):
     `members` lists the centres, of which each `group_size` are a group, in rising order. Several groups need dense
     points and a size that 16 divides.
 
-    Given the points' `codes`, scans take those. A chunk turns to the tile once they leave too much in doubt.
+    Given the points' `codes`, scans take those, unless they come to leave too much in doubt.
 
     Rounds are full scans until one moves a share of the points that is below `bounds_below`, which may be infinite.
     """
@@ -113,7 +112,7 @@ cdef class Yinyang(Assignment):
 
     cdef PointCodes codes
     cdef CodedCentres coded
-    cdef uint8_t* codes_failed  # (n_chunks,)
+    cdef int64_t savings  # by the codes so far, in keys; they are given up if it falls below 0
 
     def __init__(
         self,
@@ -133,7 +132,7 @@ cdef class Yinyang(Assignment):
         if codes is not None:
             self.bounds.per_unit = codes.grid.per_step
             allocate_centres(&self.coded, self, self.k, self.d, self.group_size)
-            self.codes_failed = <uint8_t*>self.allocate_zeros(self.n_chunks, sizeof(uint8_t))
+            self.savings = self.chunk_rows * self.k // 2  # lest one odd chunk decide
         self.chunks = <YinyangChunk**>self.allocate(self.n_threads, sizeof(YinyangChunk*))
         for worker in range(self.n_threads):
             self.chunks[worker] = self.new_chunk(worker)
@@ -226,7 +225,7 @@ cdef class Yinyang(Assignment):
         else:
             reset_bounds(&self.bounds, top, count)
         chunk.n_active = global_filter(&self.bounds, top, count, chunk.least_lower, chunk.active)
-        chunk.by_codes = self.codes is not None and not self.codes_failed[number]
+        chunk.by_codes = self.codes is not None and atomic_get(&self.savings) >= 0
         if chunk.by_codes:
             self.codes.take_run(&chunk.code_buffers, top, chunk.active, chunk.n_active)
         if self.bounds.n_groups == 1:
@@ -236,8 +235,8 @@ cdef class Yinyang(Assignment):
         if chunk.n_active and not atomic_get(&self.stopped):
             self.resolve_doubts(chunk)
         self.n_moves[number] = self.list_moves(chunk)
-        if chunk.n_measured * PAIR_COST > max(chunk.n_keys, LEAST_KEYS_PER_ROW * count):
-            self.codes_failed[number] = True
+        if chunk.by_codes:
+            atomic_add(&self.savings, chunk.n_keys - PAIR_COST * chunk.n_measured)
 
     cdef void scan_groups(self, YinyangChunk* chunk) noexcept nogil:
         """Scan the group of each active row's old label, and then the groups that pass its group filter.
