@@ -205,9 +205,7 @@ def test_no_early_overflow_or_underflow(rng):
     assert distance.minkowski([0, 0], [3000, 4000], 100) == pytest.approx(4000.0000000000127, rel=3e-16)
     for unit in (1e200, 1e-200):
         assert distance.euclidean([0, 0], [3 * unit, 4 * unit]) == pytest.approx(5 * unit, rel=3e-16, abs=0)
-        assert distance.euclidean([0, 0], [3 * unit, 2 * unit], [1, 4]) == pytest.approx(
-            5 * unit, rel=3e-16, abs=0
-        )
+        assert distance.euclidean([0, 0], [3 * unit, 2 * unit], [1, 4]) == pytest.approx(5 * unit, rel=3e-16, abs=0)
     for unit in (1e30, 1e-30):
         assert_allclose(
             pairwise.pairwise_distances(np.float32([[0, 0], [3 * unit, 4 * unit]]))[0, 1], 5 * unit, rtol=2e-7
@@ -264,9 +262,7 @@ def test_jensenshannon_of_near_equals_is_accurate():
     p, q = [0.25, 0.75], [0.25 + 2**-30, 0.75 - 2**-30]
     with localcontext(prec=60):
         terms = (x * (2 * x / (x + y)).ln() for x, y in zip(map(Decimal, p + q), map(Decimal, q + p), strict=True))
-        assert distance.jensenshannon(p, q) == pytest.approx(
-            float((sum(terms) / 2).sqrt()), rel=1e-14, abs=0
-        )
+        assert distance.jensenshannon(p, q) == pytest.approx(float((sum(terms) / 2).sqrt()), rel=1e-14, abs=0)
 
 
 def test_long_float32_sums_stay_accurate():
