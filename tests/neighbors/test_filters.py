@@ -99,6 +99,18 @@ def test_sketches_lose_no_neighbour(kind, d, k, monkeypatch):
     assert_array_equal(finder(points, queries, 1).count_within(radii), (radii[:, None] >= D).sum(axis=1))
 
 
+@pytest.mark.parametrize("n", [500, 513, 2048, 6100])
+@pytest.mark.parametrize("n_queries", [2, 60])
+def test_a_sketch_meets_every_column_once(n, n_queries, monkeypatch):
+    monkeypatch.setattr(index, "plan_search", lambda *_: EVERY_FILTER)
+    points = near_a_surface(n, 256)
+    points = points[points[:, 0].argsort()]
+    queries = points[:n_queries]
+    with threads(3):
+        assert_nearest(finder(points, queries, 3), cdist(queries, points), 3)
+        assert_array_equal(finder(points, queries, 1).count_within(np.full(n_queries, np.inf)), n)
+
+
 def test_a_sketch_stretches_no_length_by_more_than_its_gain():
     codes = encode(Rows(near_a_surface(400, 300)), True)
     axes = find_axes(codes, 64)

@@ -25,9 +25,11 @@ PRODUCT_SURVIVOR_COST_PER_FEATURE = 16
 # Sketches. With their codes they must fit in 1.5 bytes a feature, which sets the least width for each length.
 # Where bytes must be widened to be multiplied, a shorter sketch saves more than its further survivors cost.
 SKETCH_LENGTHS = {128 if LEVELS_PER_WORD == 4 else 80: 512, 64: 256}
-SKETCH_LEAST_QUERIES = 500  # to repay sketching the points
+SKETCH_LEAST_QUERIES = 1000  # to repay sketching the points
 SKETCH_LEAST_WORK = 2e10  # queries x points x features, to repay finding the axes
-SKETCH_POINTS_PER_NEIGHBOUR = 500  # with fewer, too great a share of the points is near
+# With fewer points than this, plus so many for each neighbour, too great a share of them passes.
+SKETCH_LEAST_POINTS = 3000 * LEVELS_PER_WORD
+SKETCH_POINTS_PER_NEIGHBOUR = 600 * LEVELS_PER_WORD
 
 
 def prefilter_pays_for_search(n_points: int, d: int, k: int) -> bool:
@@ -51,4 +53,5 @@ def sketch_length(d: int) -> int:
 def sketch_pays(n_points: int, d: int, k: int, n_queries: int) -> bool:
     """Whether a search through the prefilter is long enough to try sketches first."""
     long_enough = n_queries >= SKETCH_LEAST_QUERIES and n_queries * n_points * d >= SKETCH_LEAST_WORK
-    return long_enough and sketch_length(d) > 0 and n_points >= SKETCH_POINTS_PER_NEIGHBOUR * k
+    enough_points = n_points >= SKETCH_LEAST_POINTS + SKETCH_POINTS_PER_NEIGHBOUR * k
+    return long_enough and enough_points and sketch_length(d) > 0

@@ -69,7 +69,9 @@ def as_points(X: Any, metric: Any) -> Matrix:
 
 
 def _negated(X: Matrix) -> Matrix:
-    return X / -1.0 if isinstance(X, Csr) else np.negative(X, dtype=X.dtype if X.dtype.kind == "f" else np.float64)
+    if isinstance(X, Csr):
+        return X / -1.0
+    return np.negative(X, dtype=X.dtype if X.dtype.kind == "f" else np.float64)
 
 
 def snapshot(points: Matrix, given: Any) -> Matrix:

@@ -18,7 +18,7 @@ from fastml._kernels.distance.quantised_tile import Grid, QuantisedRows, Quantis
 from fastml._kernels.distance.tile import PointTile
 from fastml._kernels.neighbors.sketch import sketch
 
-_SAMPLE_PER_AXIS = 16  # rows
+_SAMPLE_PER_AXIS = 12  # rows
 _LEAST_SHARE = 0.7  # of the variance: axes that hold less rule out too few pairs
 _SPREADS = 4.5  # standard deviations from the middle of the 8-bit range to either end
 

@@ -21,7 +21,21 @@ from fastml._kernels.base.scalar cimport (
     prefetch,
     round_up,
 )
-from fastml._kernels.base.simd cimport LANES, at_most, bits, lane_min, load, mask, mul_add, splat, store, vec, vmin
+from fastml._kernels.base.simd cimport (
+    LANES,
+    at_most,
+    bits,
+    equal,
+    lane_min,
+    load,
+    mask,
+    mul_add,
+    splat,
+    store,
+    vec,
+    vmin,
+    vselect,
+)
 from fastml._kernels.distance.metric_kernel cimport Finish, distance_of, widest_key
 from fastml._kernels.distance.prefilter_cost cimport SEARCH_SURVIVOR_COST
 from fastml._kernels.distance.quantised_tile cimport EncodingBuffers, QuantisedTile
@@ -30,6 +44,7 @@ from fastml._kernels.neighbors.filters cimport Bounds, Filter, FilteredRow
 from fastml._kernels.neighbors.pair_rule cimport (
     MIXED,
     Cutoff,
+    PairRule,
     RuleKind,
     ceiling_of,
     cutoff_for,
@@ -68,6 +83,7 @@ cdef enum:
     SPARE_PAIRS = 256  # room for further shortlists, so that pairs are measured in full vectors
     SHORTLIST_ENTRIES = 50_000  # for all the rows that a worker holds; so a greater k means fewer rows
     LEAST_STRETCH = 768  # columns: consecutive cells are scanned together until they have so many
+    SCATTERED_STRETCH = 512  # columns
     PART_ALIGNMENT = 64  # columns: whole panels of any tile
     # Searches come in runs, when the pool is awake, so even a few microseconds are worth sharing.
     NANOSECONDS_PER_THREAD = 3000
@@ -80,15 +96,16 @@ cdef struct Chunking:  # a chunk is a band of `height` rows by one of `n_parts` 
 
 
 cdef Chunking plan_chunks(
-    Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t k, Py_ssize_t most_rows, int n_threads
+    Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t k, Py_ssize_t most_rows, int n_threads, bint filtered
 ) noexcept nogil:
     """Share out the rows, or if they are too few for the threads, the columns too.
 
-    Each part of the columns finds its own k nearest, to be merged, so a part must be long beside k.
+    Each part of the columns finds its own k nearest, to be merged, so a part must be long beside k. Each band packs
+    the columns anew. That weighs more beside a filter's cheap pairs, so its bands are not halved to even out the loads.
     """
     cdef Py_ssize_t n_bands = ceil_div(n_rows, most_rows), part_width = n_columns, n_wanted = 1
     if n_threads > 1:
-        n_wanted = n_threads if n_rows < STRIPE else 2 * n_threads
+        n_wanted = n_threads if n_rows < STRIPE or filtered else 2 * n_threads
     if n_bands < n_wanted and k and n_columns >= 8 * max(n_rows, 16 * k):
         part_width = round_up(ceil_div(n_columns, n_wanted // n_bands), PART_ALIGNMENT)
     else:
@@ -119,6 +136,22 @@ cdef struct Route:  # a band's way over the columns of its chunk
     Py_ssize_t left, right  # the columns to be scanned next
     Py_ssize_t n_rows
     Py_ssize_t first_cell, n_passed  # cells are taken in a circle, from that of the first row
+    # Without cells, the columns from `origin` up to `end` can be taken in so many stretches, `step` apart in a circle.
+    Py_ssize_t origin, end, n_stretches, step
+
+
+cdef Route scattered_route(Py_ssize_t left, Py_ssize_t right, Py_ssize_t n_rows) noexcept nogil:
+    """Steps of the golden ratio soon pass near every column, so a row gets a tight limit even if they are sorted."""
+    cdef Py_ssize_t n_stretches = ceil_div(right - left, SCATTERED_STRETCH), step = <Py_ssize_t>(0.618 * n_stretches)
+    while gcd(step, n_stretches) != 1:
+        step += 1
+    return Route(0, 0, n_rows, 0, 0, left, right, n_stretches, step)
+
+
+cdef Py_ssize_t gcd(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
+    while b:
+        a, b = b, a % b
+    return a
 
 
 cdef struct Hit:
@@ -193,8 +226,8 @@ cdef class BruteForceSearch(NeighborSearch):
             self.filter_at[i] = <void*>filter
             saving = max(successor.cost - filter.tile.cost, successor.cost / (2 if successor is tile else 8))
             self.survivor_costs[i] = SEARCH_SURVIVOR_COST * checker.cost / saving
-            if checker is tile and checker.Y.room(Word.FLOATS) and checker.Y.room(Word.DOUBLES):
-                self.survivor_costs[i] *= 2  # each survivor's column must be converted
+            if checker is not tile or (checker.Y.room(Word.FLOATS) and checker.Y.room(Word.DOUBLES)):
+                self.survivor_costs[i] *= 2  # a checker mostly waits for memory, and other columns must be converted
         if keep_packed and self.n_filters:
             self.packed_codes = self.filters[0].tile
             self.packed_codes.keep_packed()
@@ -293,7 +326,8 @@ cdef class BruteForceSearch(NeighborSearch):
     cdef int search_rows(self) except -1 nogil:
         cdef double nanoseconds = (self.n_rows + 2.0) * self.tile.n_columns * self.pair_cost()
         self.n_threads = <int>max(1.0, min(<double>self.most_threads, nanoseconds / <double>NANOSECONDS_PER_THREAD))
-        self.chunking = plan_chunks(self.n_rows, self.tile.n_columns, self.k, self.most_rows, self.n_threads)
+        cdef bint filtered = self.n_filters and self.packed_codes is None and not self.n_cells
+        self.chunking = plan_chunks(self.n_rows, self.tile.n_columns, self.k, self.most_rows, self.n_threads, filtered)
         if self.n_cells:
             self.chunking.part_width = self.tile.n_columns
             self.chunking.n_parts = 1
@@ -328,9 +362,11 @@ cdef class BruteForceSearch(NeighborSearch):
         cdef Py_ssize_t right = min(left + chunking.part_width, self.tile.n_columns)
         for i in range(n_rows):
             self.open_query(&queries[i], top + i, part)
-        self.scanners[worker].route = Route(left, right, n_rows, 0, 0)
+        self.scanners[worker].route = Route(left, right, n_rows, 0, 0, 0, 0, 0, 0)
         if self.n_cells:
-            self.scanners[worker].route = Route(0, 0, n_rows, self.cell_of[queries[0].row], 0)
+            self.scanners[worker].route = Route(0, 0, n_rows, self.cell_of[queries[0].row], 0, 0, 0, 0, 0)
+        elif self.n_filters and (<Filter>self.filter_at[0]).checker is not None and not self.rule.barred_starts:
+            self.scanners[worker].route = scattered_route(left, right, n_rows)  # its survivors are many and costly
         for i in range(self.n_filters):
             if not atomic_get(&self.abandoned[i]) and self.scan_filtered(i, worker, top, n_rows, scouting):
                 break
@@ -444,6 +480,10 @@ cdef inline bint next_columns(BruteForceSearch search, Scanner* scanner, int wor
     cdef Route* route = &scanner.route
     if route.left == route.right and route.n_passed < search.n_cells and not search.cancelled(worker):
         find_cells(search, scanner)
+    elif route.left == route.right and route.n_passed < route.n_stretches and not search.cancelled(worker):
+        route.left = route.origin + route.n_passed * route.step % route.n_stretches * SCATTERED_STRETCH
+        route.right = min(route.left + SCATTERED_STRETCH, route.end)
+        route.n_passed += 1
     columns[0] = Selection(NULL, route.left, route.right - route.left)
     route.left = route.right
     return columns.count > 0
@@ -566,7 +606,7 @@ cdef void empty_queue(BruteForceSearch search, Scanner* scanner) noexcept nogil:
         pass_through_queue(search, scanner, Hit(NULL, 0, 0))
 
 
-cdef void take_hit(BruteForceSearch search, Scanner* scanner, Hit hit) noexcept nogil:
+cdef inline void take_hit(BruteForceSearch search, Scanner* scanner, Hit hit) noexcept nogil:
     """Follow up a pair that has passed the filter's cutoff."""
     if (<Filter>scanner.filter).checker is None:
         shortlist_column(search, scanner, hit.query, hit.key, hit.column)
@@ -618,9 +658,27 @@ cdef inline double about_kth_key(const double* keys, Py_ssize_t n_batches, Py_ss
     return kth
 
 
+cdef inline void strike_out_masked(
+    PairRule rule, Py_ssize_t row, double* keys, Py_ssize_t left, Py_ssize_t n_vectors
+) noexcept nogil:
+    """Set to NaN the keys of the columns that a rule's tags leave out."""
+    cdef Py_ssize_t v, j
+    cdef vec weights
+    for v in range(n_vectors):
+        j = v * LANES
+        if has_groups(rule.kind):
+            store(keys + j, vselect(in_group(rule.groups + left + j, rule.groups[row]), splat(NAN), load(keys + j)))
+        if has_weights(rule.kind):
+            weights = load(rule.weights + left + j)
+            store(keys + j, vselect(equal(weights, weights), load(keys + j), splat(NAN)))
+    if has_weights(rule.kind) and 0 <= row - left < n_vectors * LANES:
+        keys[row - left] = NAN
+
+
 cdef void take_least_first(BruteForceSearch search, Scanner* scanner, ScanQuery* query, double* keys) noexcept nogil:
     """Give a row its first limit from the least keys of the block, and strike those out. Few others then pass."""
     cdef Py_ssize_t v, j, left = scanner.walk.left, n_batches = (scanner.walk.right - left) // BATCH
+    strike_out_masked(search.rule, query.row, keys, left, n_batches * (BATCH // LANES))
     cdef vec limit = splat(about_kth_key(keys, n_batches, search.k))
     cdef unsigned hits
     for v in range(n_batches * (BATCH // LANES)):
@@ -631,9 +689,10 @@ cdef void take_least_first(BruteForceSearch search, Scanner* scanner, ScanQuery*
             if scanner.filter:
                 take_hit(search, scanner, Hit(query, left + j, keys[j]))
             else:
-                offer(&query.best, keys[j], left + j)
+                offer(&query.best, transform_one(search.rule.kind, search.rule, keys[j], query.row, left + j), left + j)
             keys[j] = NAN
-    empty_queue(search, scanner)
+    if scanner.filter and (<Filter>scanner.filter).checker is not None:
+        empty_queue(search, scanner)
 
 
 cdef inline inlined scan_row(
@@ -653,8 +712,8 @@ cdef inline inlined scan_row(
     cdef vec limits
     cdef mask near
     cdef int v, bit
-    if cutoff.base == INFINITY and not (has_groups(kind) or has_weights(kind)):
-        if search.k == 1 and not filter:
+    if cutoff.base == INFINITY:
+        if search.k == 1 and not (filter or has_groups(kind) or has_weights(kind)):
             cutoff.base = widest_least_key(search.tile.finish, keys, count)  # only the least can win
         elif 0 < search.k <= BATCH and count >= 2 * BATCH:
             take_least_first(search, scanner, query, keys)
