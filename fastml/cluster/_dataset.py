@@ -36,7 +36,7 @@ _STARTS_PER_THREAD = 4  # whose solutions are held at once
 _SAMPLE_SIZES = (32, 256)
 _ROWS_PER_SAMPLED = 128
 _BEYOND_FARTHEST = 1.3
-_BEYOND_MEDIAN = 16
+_BEYOND_MEDIAN = 128
 _TRIMMED = 100  # the grid that orders the points leaves out one in so many of the sample, at each end of each feature
 
 
