@@ -21,6 +21,7 @@ from fastml._kernels.cluster.box_filter import BoxFilter
 from fastml._kernels.cluster.kmeans_plusplus import choose_seeds
 from fastml._kernels.cluster.lloyd import run_lloyd
 from fastml._kernels.cluster.point_codes import PointCodes
+from fastml._kernels.cluster.point_sketches import N_AXES, PointSketches
 from fastml._kernels.cluster.sums import ClusterSums
 from fastml._kernels.cluster.yinyang import Yinyang
 from fastml._kernels.cluster.z_order import z_order
@@ -37,6 +38,9 @@ _SAMPLE_SIZES = (32, 256)
 _ROWS_PER_SAMPLED = 128
 _BEYOND_FARTHEST = 1.3
 _BEYOND_MEDIAN = 128
+_AXES_SAMPLE = 512
+_AXES_ROUNDS = 2
+_LEAST_SHARE_ON_AXES = 0.5
 _TRIMMED = 100  # the grid that orders the points leaves out one in so many of the sample, at each end of each feature
 
 
@@ -128,8 +132,8 @@ class Dataset:
             values *= self.weights
         return float(values.sum())
 
-    def _sample(self) -> Array:
-        size = min(max(self.n // _ROWS_PER_SAMPLED, _SAMPLE_SIZES[0]), _SAMPLE_SIZES[1])
+    def _sample(self, size: int | None = None) -> Array:
+        size = size or min(max(self.n // _ROWS_PER_SAMPLED, _SAMPLE_SIZES[0]), _SAMPLE_SIZES[1])
         return self.as_centres(dense(self.X[np.arange(size) * self.n // size]))
 
     @cached_property
@@ -158,6 +162,22 @@ class Dataset:
         if kind == "fresh":
             return self._ball and PointCodes(self.rows, *self._ball, stored=False)
         return self._stored_codes if kind else None
+
+    @cached_property
+    def _sketches(self) -> PointSketches | None:
+        """On the principal axes of a sample, if those hold enough of the variance of the other points."""
+        if self._stored_codes is None:
+            return None
+        sample = self._sample(_AXES_SAMPLE)
+        sample -= sample.mean(axis=0)
+        sample /= np.abs(sample).max() or 1
+        held_out, sample = sample[::8], np.delete(sample, slice(None, None, 8), axis=0)
+        basis = sample[:N_AXES].T
+        for _ in range(_AXES_ROUNDS):  # subspace iteration
+            basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
+        if ((held_out @ basis) ** 2).sum() < _LEAST_SHARE_ON_AXES * (held_out**2).sum():
+            return None
+        return PointSketches(self._stored_codes, basis.T)
 
     @cached_property
     def variance(self) -> float:
@@ -228,7 +248,8 @@ class Dataset:
         if plan.boxes:
             return BoxFilter(tile, self._z_order)
         members = _in_groups(centres, plan.group_size) if plan.group_size else np.arange(k)
-        return Yinyang(tile, members, plan.group_size or k, plan.bounds_below, self._codes(plan.codes))
+        sketches = self._sketches if plan.sketches else None
+        return Yinyang(tile, members, plan.group_size or k, plan.bounds_below, self._codes(plan.codes), sketches)
 
     def assign(self, centres: Array) -> Assignment:
         """Each row's nearest centre."""

@@ -32,6 +32,11 @@ LARGEST_CODED_GROUP = 128
 GROUPS_LEAST_TERMS = 2000  # centres x (features + 2): a shorter scan is cheaper than the group filter
 GROUPS_LEAST_POINTS_PER_CENTRE = 20
 
+# Sketches rule out most groups at a fraction of the cost of their codes, and cost the axes and a projection.
+SKETCHES_LEAST_FEATURES = 384  # they then also fit in the room that the bounds leave free
+SKETCHES_LEAST_CENTRES = 128
+SKETCHES_LEAST_POINTS = 15_000
+
 # Codes and lower bounds must leave the manual's promise whole: at most the size of the data plus 32 bytes a row.
 SPARE_BYTES = 16  # of the 32, beside a label, an upper bound and a move
 BYTES_PER_GROUP = 6  # a bound takes 4, so that a third of the room stays free
@@ -54,6 +59,7 @@ class AssignmentPlan(NamedTuple):
     """Bounds are kept after the first round in which the share of the points that move is below `bounds_below`.
 
     With bounds, dense points may be scanned by their 16-bit `codes`, and the centres be in groups of `group_size`.
+    Groups of stored codes may first be tried by `sketches`, if a few axes hold much of the variance.
     Without bounds, dense points of a few features may be in `boxes`.
     """
 
@@ -61,6 +67,7 @@ class AssignmentPlan(NamedTuple):
     codes: Codes | None = None
     group_size: int | None = None
     boxes: bool = False
+    sketches: bool = False
 
 
 FULL_SCAN = AssignmentPlan(NEVER)
@@ -107,7 +114,8 @@ def plan_assignment(
     room = d * itemsize + SPARE_BYTES - (short_code_bytes(d) if codes == "stored" else 0)
     group_size = choose_group_size(n, d, k, room, codes is not None) if dense and iterated else None
     if codes or group_size:
-        return AssignmentPlan(ALWAYS, codes, group_size)
+        wide = d >= SKETCHES_LEAST_FEATURES and k >= SKETCHES_LEAST_CENTRES and n >= SKETCHES_LEAST_POINTS
+        return AssignmentPlan(ALWAYS, codes, group_size, sketches=wide and codes == "stored" and group_size is not None)
     if iterated and (share := break_even_share(k, d)) != NEVER:
         return AssignmentPlan(share)
     return FULL_SCAN

@@ -77,6 +77,26 @@ def test_any_ball_gives_the_same_fit(radius, monkeypatch, rng):
         assert_same_fit(fit_by(PLANS[name], X, X[:40]), expected)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("rank", "metric"), [(3, "euclidean"), (3, "cosine"), (70, "euclidean")])
+def test_sketches_give_the_same_fit(kind, rank, metric, monkeypatch):
+    """At a low rank the bounds are as tight as their rounding allows."""
+    X = (1.0 + sample(kind, 1300, rank)) @ sample("normal", rank, 81, seed=1)
+    start = X[:50].copy()
+    start[1] = start[0]
+    start[2] = 3.0 * np.abs(X).max()
+    monkeypatch.setattr(_dataset, "_LEAST_SHARE_ON_AXES", 0)
+    plan = AssignmentPlan(ALWAYS, "stored", 16, sketches=True)
+    with threads(3):
+        assert_same_fit(fit_by(plan, X, start, metric=metric), fit_by(FULL_SCAN, X, start, metric=metric))
+
+
+def test_sketches_are_made_only_if_few_axes_hold_the_variance():
+    flat = sample("normal", 1000, 400)
+    assert _dataset.Dataset(flat, None, "euclidean")._sketches is None
+    assert _dataset.Dataset(flat * 0.97 ** np.arange(400), None, "euclidean")._sketches is not None
+
+
 def test_codes_predict_rows_of_any_size():
     X = sample("blobs", 8000, 24)
     model = KMeans(30, random_state=0, max_iter=3).fit(X)
@@ -176,6 +196,7 @@ def test_the_plans_for_typical_sizes():
     assert plan(10**6, 2, 100) == BOXES
     assert 0 < plan(10**4, 2, 100).bounds_below < 1
     assert plan(200_000, 128, 1000) == AssignmentPlan(ALWAYS, "stored", 32)
+    assert plan(60_000, 784, 256) == AssignmentPlan(ALWAYS, "stored", 16, sketches=True)
     assert plan(60_000, 784, 256, itemsize=1) == AssignmentPlan(ALWAYS, "fresh", 16)  # codes would outweigh the data
     assert plan(10**6, 4, 1000, itemsize=1) == AssignmentPlan(ALWAYS, group_size=336)  # no more groups fit in memory
     assert plan(200_000, 128, 1000, dense=False).group_size is None

@@ -4,6 +4,7 @@ from numpy.typing import NDArray
 
 from fastml._kernels.cluster.assignment import Assignment
 from fastml._kernels.cluster.point_codes import PointCodes
+from fastml._kernels.cluster.point_sketches import PointSketches
 from fastml._kernels.distance.tile import PointTile
 
 @final
@@ -15,4 +16,5 @@ class Yinyang(Assignment):
         group_size: int,
         bounds_below: float,
         codes: PointCodes | None = None,
+        sketches: PointSketches | None = None,
     ) -> None: ...

@@ -8,6 +8,7 @@ A round takes each chunk of points through these steps, and gives the labels of 
     update_bounds    widens the bounds by the centres' drift                       bounds.pxd
     global_filter    drops the points that keep their labels                       bounds.pxd
     group_filter     drops whole groups of centres for a point                     bounds.pxd
+    sketch_filter    drops more of them, by sketches on principal axes              point_sketches.pyx
     scan_group       bounds the two nearest of a group, by codes or by the tile    short_scan.pxd
     resolve_doubts   compares exact keys for the points whose bounds still overlap
 """
@@ -42,6 +43,7 @@ from fastml._kernels.cluster.bounds cimport (
     update_bounds,
 )
 from fastml._kernels.cluster.point_codes cimport CodeBuffers, PointCodes
+from fastml._kernels.cluster.point_sketches cimport SKETCH_FEATURES, PointSketches
 from fastml._kernels.cluster.short_codes cimport ShortCode
 from fastml._kernels.cluster.short_scan cimport (
     HEIGHT,
@@ -82,7 +84,7 @@ cdef struct YinyangChunk:  # one worker's state. Unless a size is given, an arra
     int64_t* own_starts  # (n_groups + 2,): where each group's own rows start in `passed`
 
     bint by_codes  # or else the tile scans this chunk
-    CodeBuffers code_buffers
+    CodeBuffers code_buffers, sketch_buffers
     Py_ssize_t* pair_rows  # (MOST_PAIRS,), as are the next two
     Py_ssize_t* pair_centres
     double* pair_keys
@@ -97,7 +99,8 @@ cdef class Yinyang(Assignment):
     `members` lists the centres, of which each `group_size` are a group, in rising order. Several groups need dense
     points and a size that 16 divides.
 
-    Given the points' `codes`, scans take those, unless they come to leave too much in doubt.
+    Given the points' `codes`, scans take those, unless they come to leave too much in doubt. With
+    several groups, `sketches` of the codes may spare some of those scans.
 
     Rounds are full scans until one moves a share of the points that is below `bounds_below`, which may be infinite.
     """
@@ -111,7 +114,8 @@ cdef class Yinyang(Assignment):
     cdef YinyangChunk** chunks  # by worker
 
     cdef PointCodes codes
-    cdef CodedCentres coded
+    cdef PointSketches sketches
+    cdef CodedCentres coded, sketched
     cdef int64_t savings  # by the codes so far, in keys; they are given up if it falls below 0
 
     def __init__(
@@ -121,6 +125,7 @@ cdef class Yinyang(Assignment):
         Py_ssize_t group_size,
         double bounds_below,
         PointCodes codes=None,
+        PointSketches sketches=None,
     ):
         cdef int worker
         self.group_size = min(group_size, tile.n_rows)
@@ -133,6 +138,9 @@ cdef class Yinyang(Assignment):
             self.bounds.per_unit = codes.grid.per_step
             allocate_centres(&self.coded, self, self.k, self.d, self.group_size)
             self.savings = self.chunk_rows * self.k // 2  # lest one odd chunk decide
+        self.sketches = sketches
+        if sketches is not None:
+            allocate_centres(&self.sketched, self, self.k, SKETCH_FEATURES, self.group_size)
         self.chunks = <YinyangChunk**>self.allocate(self.n_threads, sizeof(YinyangChunk*))
         for worker in range(self.n_threads):
             self.chunks[worker] = self.new_chunk(worker)
@@ -175,6 +183,8 @@ cdef class Yinyang(Assignment):
             chunk.pair_rows = self.new_indices(MOST_PAIRS)
             chunk.pair_centres = self.new_indices(MOST_PAIRS)
             chunk.pair_keys = self.new_doubles(MOST_PAIRS)
+        if self.sketches is not None:
+            chunk.sketch_buffers = self.sketches.new_buffers(self, self.chunk_rows)
         return chunk
 
     cdef double move_centre(self, Py_ssize_t cluster, const double* place) noexcept nogil:
@@ -194,6 +204,8 @@ cdef class Yinyang(Assignment):
             if self.codes is not None:
                 self.run(<Task>Yinyang.encode_centres, ceil_div(self.k, FLOAT_LANES))
                 find_worst_residual(&self.coded, self.k)
+            if self.sketches is not None:
+                find_worst_residual(&self.sketched, self.k)
             self.run(<Task>Yinyang.filter_chunk, self.n_chunks)
             self.has_bounds = True
         else:
@@ -210,6 +222,8 @@ cdef class Yinyang(Assignment):
             centre = self.members[place]
             if self.bounds.drift[centre] or not self.has_bounds:
                 set_centre(&self.coded, place, &self.codes.grid, centres + centre * self.d, code)
+                if self.sketches is not None:
+                    self.sketches.set_centre(&self.sketched, place, code, self.chunks[worker].sketch_buffers.centre)
 
     cdef void filter_chunk(self, Py_ssize_t number, int worker) noexcept nogil:
         """One round, for one chunk of rows."""
@@ -247,9 +261,14 @@ cdef class Yinyang(Assignment):
         cdef int64_t* starts = chunk.own_starts
         cdef Py_ssize_t j, group, count
         cdef int32_t label
+        cdef bint sketching = chunk.by_codes and self.sketches is not None
         for j in range(chunk.n_active):
             label = chunk.old_labels[chunk.active[j] - chunk.top]
             chunk.own_groups[j] = self.bounds.group_of[0 if label == NO_CLUSTER else label]
+        if sketching:
+            self.sketches.take_run(&chunk.sketch_buffers, chunk.top, chunk.active, chunk.n_active)
+            if not self.has_bounds:
+                self.guess_groups(chunk)
         open_buckets(chunk.own_groups, chunk.n_active, self.bounds.n_groups, starts)
         for j in range(chunk.n_active):
             chunk.passed[claim_place(starts, chunk.own_groups[j])] = chunk.active[j]
@@ -257,7 +276,42 @@ cdef class Yinyang(Assignment):
             self.scan_group(chunk, group, chunk.passed + starts[group], starts[group + 1] - starts[group], Scan.FIRST)
         for group in range(self.bounds.n_groups):
             count = group_filter(&self.bounds, group, chunk.top, chunk.count, chunk.passed)
+            if sketching and self.has_bounds:
+                count = self.sketch_filter(chunk, group, chunk.passed, count, chunk.passed)
             self.scan_group(chunk, group, chunk.passed, count, Scan.FURTHER)
+
+    cdef Py_ssize_t sketch_filter(
+        self, YinyangChunk* chunk, Py_ssize_t group, const Py_ssize_t* rows, Py_ssize_t n_rows, Py_ssize_t* passed
+    ) noexcept nogil:
+        """Raise the rows' bounds for a group by their sketches. List those that still pass, and return how many."""
+        cdef float* lower = lower_bounds(&self.bounds, group)
+        cdef const float* upper = self.bounds.upper
+        cdef Py_ssize_t j, row, done = 0, n_passed = 0
+        cdef TwoNearest found
+        if n_rows == 0:
+            return 0
+        cdef const ShortCode** sketches = self.sketches.list_codes(&chunk.sketch_buffers, rows, n_rows)
+        while done < n_rows:
+            two_nearest_codes(&self.sketched, group * self.group_size, self.end_of(group), sketches + done, &found)
+            for j in range(min(<Py_ssize_t>FLOAT_LANES, n_rows - done)):
+                row = passed[n_passed] = rows[done + j]
+                lower[row] = max(lower[row], found.low[j])
+                n_passed += lower[row] <= upper[row]
+            done += FLOAT_LANES
+        self.poll_after(chunk, n_rows)
+        return n_passed
+
+    cdef void guess_groups(self, YinyangChunk* chunk) noexcept nogil:
+        """With no bounds yet, every row is active. Take them from the sketches, and the least as the own group's."""
+        cdef Py_ssize_t j, group
+        cdef const float* lower
+        for group in range(self.bounds.n_groups):
+            self.sketch_filter(chunk, group, chunk.active, chunk.count, chunk.passed)
+            lower = lower_bounds(&self.bounds, group) + chunk.top
+            for j in range(chunk.count):
+                if group == 0 or lower[j] < chunk.least_lower[j]:
+                    chunk.least_lower[j] = lower[j]
+                    chunk.own_groups[j] = group
 
     cdef void scan_group(
         self, YinyangChunk* chunk, Py_ssize_t group, const Py_ssize_t* rows, Py_ssize_t n_rows, Scan scan
