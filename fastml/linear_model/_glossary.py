@@ -13,7 +13,7 @@ random_state.unused : object, default=None
     It changes nothing, as nothing is random.
 feature_names : sequence of str, default=None
     A name for each feature, such as an encoder's ``get_feature_names_out()``. None gives those seen in `fit`, or
-    else x0, x1 and so on.
+    else feature_0, feature_1 and so on.
 coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
     The coefficients, in a row for each target if there are several.
 intercept_ : float or ndarray of shape (n_targets,)

@@ -287,7 +287,7 @@ class LogisticRegression(LogisticModel):
         if label is not None and label not in labels[1:]:
             raise ValueError(f"label must be one of {labels[1:]}, as {labels[0]!r} is the reference; got {label!r}.")
         coef = fitted_array(self._dense_coef(), "coef_", len(labels) if len(labels) > 2 else 1, d)
-        names = names_of_features(self, feature_names, "x")
+        names = names_of_features(self.n_features_in_, feature_names, model=self)
         chosen = 1 if label is None else labels.index(label)
         return summarise(evidence, labels, chosen, names, coef, np.full(len(coef), self.intercept_))
 

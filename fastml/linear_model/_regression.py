@@ -251,7 +251,7 @@ class LinearRegression(LeastSquares):
         if as_integer(target, "target", 0) >= count:
             raise ValueError(f"target must be below {count}, the number of columns of y; got {target}.")
         coef = fitted_array(np.atleast_2d(self.coef_), "coef_", count, d)[target]
-        names = names_of_features(self, feature_names, "x")
+        names = names_of_features(self.n_features_in_, feature_names, model=self)
         return summarise(self._evidence_, self.rank_, target, names, coef, np.full(count, self.intercept_)[target])
 
 

@@ -50,7 +50,7 @@ class Summary:
     >>> LinearRegression().fit([[1], [2], [3], [4]], [2, 3, 5, 7]).summary().standard_errors.round(3).tolist()
     [0.474, 0.173]
     >>> LinearRegression().fit([[1, 2], [2, 4], [3, 6], [4, 8]], [2, 3, 5, 7]).summary().dependent
-    [['x0', 'x1']]
+    [['feature_0', 'feature_1']]
     """
 
     names: list[str]

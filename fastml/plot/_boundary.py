@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastml._core.data.frames import column_names, has
+from fastml._core.data.names import names_of_features
 from fastml._core.data.targets import as_labels
 from fastml._core.data.validation import Array, as_integer, as_matrix, require_finite
 from fastml._core.drawing import LITERAL, axes_or_current
-from fastml.plot._style import MOST_IN_LEGEND, documented, legend_beside, name_axes, names_of_features, palette
+from fastml.plot._style import MOST_IN_LEGEND, documented, legend_beside, name_axes, palette
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastml._core.data.names import names_of_features
 from fastml._core.data.targets import as_labels, encode_labels
 from fastml._core.data.validation import Array, as_matrix, require_choice, require_finite
 from fastml._core.drawing import axes_or_current, label_axis, shortened
-from fastml.plot._style import MOST_IN_LEGEND, documented, legend_beside, name_axes, names_of_features, palette
+from fastml.plot._style import MOST_IN_LEGEND, documented, legend_beside, name_axes, palette
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

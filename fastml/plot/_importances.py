@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastml._core.data.names import names_of_features
 from fastml._core.data.validation import Array, as_integer
 from fastml._core.drawing import axes_or_current, label_axis, shortened
-from fastml.plot._style import documented, names_of_features
+from fastml.plot._style import documented
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

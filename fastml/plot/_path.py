@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fastml._core.data.names import names_of_features
 from fastml._core.data.validation import Array, as_matrix, as_vector
 from fastml._core.drawing import axes_or_current
-from fastml.plot._style import documented, legend_beside, name_axes, names_of_features, palette
+from fastml.plot._style import documented, legend_beside, name_axes, palette
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastml._core.data.names import names_of_features
 from fastml._core.data.validation import Array, as_matrix, as_vector
 from fastml._core.drawing import axes_or_current, room_for_panels
 from fastml._core.linalg.samples import Samples
 from fastml._core.linalg.scatter import measure_scatter
-from fastml.plot._style import documented, name_axes, names_of_features
+from fastml.plot._style import documented, name_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

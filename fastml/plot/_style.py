@@ -1,4 +1,4 @@
-"""What makes the pictures alike: names, colours and legends, and the text that their docstrings share."""
+"""What makes the pictures alike: labels, colours and legends, and the text that their docstrings share."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastml._core import docstrings
-from fastml._core.data.frames import column_names
 from fastml._core.data.validation import Array
 from fastml._core.drawing import LITERAL, shortened
 
@@ -32,16 +31,6 @@ feature_names : sequence of str, default=None
 choice : KChoice
     The result of `fastml.cluster.choose_k`.
 """)
-
-
-def names_of_features(count: int, given: Any = None, X: Any = None, model: Any = None) -> list[str]:
-    """Those given, or else a frame's own, those that a model saw, or numbers from 0 as in `export_text`."""
-    if given is None:
-        known = column_names(X) or list(getattr(model, "feature_names_in_", ()))
-        given = known if len(known) == count else [f"feature_{feature}" for feature in range(count)]
-    if isinstance(given, str) or not hasattr(given, "__len__") or len(given) != count:
-        raise ValueError(f"feature_names must be a list of {count} names, one to a feature; got {given!r:.60}.")
-    return [str(name) for name in given]
 
 
 def name_axes(ax: "Axes", x: str, y: str) -> None:

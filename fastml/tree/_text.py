@@ -23,7 +23,7 @@ class Wording:
         self.categories = model.categories_
         self.parents = self.tree.parents()
         self.depths = self.tree.compute_node_depths() - 1
-        self.features = names_of_features(model, feature_names, "feature_")
+        self.features = names_of_features(model.n_features_in_, feature_names, model=model)
         self.classes: list[list[str]] = []  # by output
         if isinstance(model, DecisionTreeClassifier):
             outputs = model.classes_ if model.n_outputs_ > 1 else [model.classes_]

@@ -353,6 +353,7 @@ def test_a_tree_takes_dates_as_categories_on_request():
 
 def test_reports_number_unnamed_columns_alike():
     X, y = np.arange(6.0)[:, None], [0, 0, 0, 1, 1, 1]
+    assert LinearRegression().fit(X, y).summary().names == ["intercept", "feature_0"]
     assert "feature_0 <=" in export_text(DecisionTreeClassifier().fit(X, y))
     assert TableEncoder().fit(X).types_ == {"feature_0": "number"}
     for transformer in (TableEncoder(), StandardScaler()):

@@ -44,7 +44,7 @@ def test_contingency_table_has_exact_values(k, sparse):
     likelihood = (counts * np.log(counts / counts.sum(axis=1, keepdims=True))).sum()
     null = counts.sum(axis=0) @ np.log(counts.sum(axis=0) / counts.sum())
     assert_allclose([summary.log_likelihood, summary.pseudo_r_squared], [likelihood, 1 - likelihood / null])
-    assert (summary.names, summary.separation, summary.n_samples) == (["intercept", "x0"], None, counts.sum())
+    assert (summary.names, summary.separation, summary.n_samples) == (["intercept", "feature_0"], None, counts.sum())
     assert "against 'a'" in repr(summary)
 
 

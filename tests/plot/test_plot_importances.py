@@ -43,7 +43,7 @@ def test_bad_arguments(ax):
     with pytest.raises(ValueError, match="must be fitted"):
         feature_importances(model, ax=ax)
     model.fit([[0, 0], [0, 1]], [0, 1])
-    with pytest.raises(ValueError, match="list of 2 names"):
+    with pytest.raises(TypeError, match="list of names"):
         feature_importances(model, feature_names="ab", ax=ax)
     with pytest.raises(ValueError, match="top must be at least 1"):
         feature_importances(model, top=0, ax=ax)

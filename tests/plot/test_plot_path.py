@@ -108,7 +108,7 @@ def test_a_classifiers_scores(ax, table, legacy, l1_ratios):
         (([1, 2], np.ones((2, 3, 2))), None, "several targets"),
         (([1, 2], np.ones((2, 3))), None, "a column for each of the 2 alphas"),
         (([1, -2], np.ones((3, 2))), None, "negative"),
-        (([1, 2], np.ones((3, 2))), ["a"], "list of 3 names"),
+        (([1, 2], np.ones((3, 2))), ["a"], "must contain 3 elements"),
     ],
 )
 def test_bad_input_is_named(ax, path, names, message):

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from fastml._core.data.frames import column_names
+
 
 def as_names(given: Any, name: str, count: int) -> list[str]:
     if isinstance(given, str) or not hasattr(given, "__iter__"):
@@ -15,8 +17,9 @@ def numbered_names(count: int) -> list[str]:
     return [f"feature_{j}" for j in range(count)]
 
 
-def names_of_features(model: Any, given: Any, prefix: str) -> list[str]:
-    """The names that are `given`, or else those that the model saw in `fit`, or else numbers after a prefix."""
+def names_of_features(count: int, given: Any = None, X: Any = None, model: Any = None) -> list[str]:
+    """Those given, or else a frame's own, those that a model saw in `fit`, or numbers from 0."""
     if given is None:
-        given = getattr(model, "feature_names_in_", (f"{prefix}{j}" for j in range(model.n_features_in_)))
-    return as_names(given, "feature_names", model.n_features_in_)
+        known = column_names(X) or list(getattr(model, "feature_names_in_", ()))
+        given = known if len(known) == count else numbered_names(count)
+    return as_names(given, "feature_names", count)
