@@ -8,11 +8,12 @@ import numpy as np
 
 from libc.math cimport INFINITY, NAN, nextafter
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
 from fastml._kernels.arrays.rows cimport pick, read
 from fastml._kernels.base.narrow cimport PANEL
 from fastml._kernels.base.pool cimport Task, atomic_add
-from fastml._kernels.base.scalar cimport ceil_div, inlined, lowest_bit, round_up
+from fastml._kernels.base.scalar cimport ceil_div, count_bits, inlined, lowest_bit, round_up
 from fastml._kernels.base.simd cimport (
     LANES,
     at_most,
@@ -61,10 +62,11 @@ from fastml._kernels.neighbors.pair_rule cimport (
     transform,
 )
 from fastml._kernels.neighbors.search cimport NeighborSearch
-from fastml._kernels.neighbors.top_k cimport Nearest, begin, farthest_index, offer_all
+from fastml._kernels.neighbors.top_k cimport LONGEST_SORTED, Nearest, begin, farthest_index, offer, offer_all
 
 cdef enum:
     CHUNK = 128  # rows
+    LEAST_ORDERED = 2  # neighbours, to repay ranking the first leaf
     LEAST_TO_REORDER = 20_000  # queries and points: with more of both, finding leaves in cache repays sorting queries
     # A chunk of queries within all three limits is too quick to need a look for Ctrl-C.
     QUICK_FEATURES = 4
@@ -278,6 +280,26 @@ cdef inline inlined measure_points(
         )
 
 
+cdef void offer_in_order(Nearest* best, double* keys, const Py_ssize_t* indices) noexcept nogil:
+    """Offer a leaf's k least keys from the least up, and strike them out. Of equal keys it takes only one.
+
+    Counting the keys below each takes no branch, whereas insertion in any other order mispredicts one for each.
+    """
+    cdef signed char places[LEAF + 1]  # by rank; the last is for NaN
+    cdef int j, v, rank
+    memset(places, -1, sizeof(places))
+    for j in range(LEAF):
+        rank = 0
+        for v in range(LEAF // LANES):
+            rank += count_bits(bits(less(load(keys + v * LANES), splat(keys[j]))))
+        places[rank if keys[j] == keys[j] else LEAF] = j
+    for rank in range(best.k):
+        j = places[rank]
+        if j >= 0:
+            offer(best, keys[j], indices[j])
+            keys[j] = NAN
+
+
 cdef void scan_leaf(KdTreeSearch search, TreeQuery* query, Py_ssize_t leaf) noexcept nogil:
     cdef Py_ssize_t k, first = leaf * LEAF
     cdef const double* points = leaf_points(search.tree, leaf)
@@ -296,6 +318,8 @@ cdef void scan_leaf(KdTreeSearch search, TreeQuery* query, Py_ssize_t leaf) noex
     if has_weights(query.kind) and first <= query.row < first + LEAF:
         (<double*>keys)[query.row - first] = NAN
     if not query.kth.k:
+        if query.best.limit == INFINITY and LEAST_ORDERED <= query.best.k <= LONGEST_SORTED:
+            offer_in_order(&query.best, <double*>keys, search.tree.index + first)
         offer_all(&query.best, <double*>keys, LEAF, search.tree.index + first)
     elif offer_to_kth(&query.kth, <double*>keys, LEAF):
         query.best.limit = nextafter(query.kth.bound, -INFINITY)  # a tie changes nothing
