@@ -14,8 +14,8 @@ def inertia(centres: Array, X: Array, *rest: Any) -> float:
     return float((((places**2).sum(axis=1) - 2 * points @ places.T).min(axis=1) + (points**2).sum(axis=1)).mean())
 
 
-def by_aoclda(X: Array, k: int, **options: Any) -> Array:
-    model = use("aoclda.clustering.kmeans")(k, n_init=1, **options)
+def by_aoclda(X: Array, k: int, n_init: int = 1, **options: Any) -> Array:
+    model = use("aoclda.clustering.kmeans")(k, n_init=n_init, **options)
     model.fit(X)
     return model.cluster_centres
 
@@ -53,13 +53,14 @@ def rounds_job(name: str, k: int, goal: float, make: Callable[[], Array], single
     return Job(f"k-means, {ROUNDS} rounds, {name}, k={k}", goal, inputs, runs, inertia, 0.02 if single else 1e-3)
 
 
-def defaults_job(name: str, k: int, goal: float, make: Callable[[], Array]) -> Job:
+def defaults_job(name: str, k: int, goal: float, make: Callable[[], Array], n_init: int = 1) -> Job:
     def estimator(library: str) -> Callable[..., Array]:
-        return lambda X: use(f"{library}.cluster.KMeans")(k, random_state=0).fit(X).cluster_centers_
+        return lambda X: use(f"{library}.cluster.KMeans")(k, n_init=n_init, random_state=0).fit(X).cluster_centers_
 
     runs = {library: estimator(library) for library in ("fastml", "sklearn", "sklearnex")}
-    runs["aoclda"] = lambda X: by_aoclda(X, k, seed=0)
-    return Job(f"k-means, defaults, {name}, k={k}", goal, lambda: (make(),), runs, inertia, 0.05)
+    runs["aoclda"] = lambda X: by_aoclda(X, k, n_init, seed=0)
+    how = "defaults" if n_init == 1 else f"{n_init} starts"
+    return Job(f"k-means, {how}, {name}, k={k}", goal, lambda: (make(),), runs, inertia, 0.05)
 
 
 JOBS = [
@@ -72,6 +73,7 @@ JOBS = [
     rounds_job("float32 uniform 100,000 x 100", 100, 1.5, lambda: uniform(100_000, 100).astype(np.float32), True),
     rounds_job("150 x 4", 3, 1, lambda: blobs(3, 1, 150, 4)),
     defaults_job("digits", 64, 6, digits),
+    defaults_job("blobs 20,000 x 16", 20, 3, lambda: blobs(30, 2, 20_000, 16), n_init=16),
     defaults_job("150 x 4", 3, 1, lambda: blobs(3, 0.3, 150, 4)),
     Job(
         "silhouette, 20,000 x 16",
