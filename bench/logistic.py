@@ -14,8 +14,8 @@ def adult() -> tuple[Array, Array]:
     return (X - X.mean(axis=0)) / X.std(axis=0), y
 
 
-def signs_of_table(n: int, d: int) -> tuple[Array, Array]:
-    X, y = table(n, d)
+def signs_of_table(n: int, d: int, dtype: Any = np.float64) -> tuple[Array, Array]:
+    X, y = table(n, d, dtype)
     return X, (y > 0).astype(np.int32)
 
 
@@ -47,6 +47,7 @@ def l2_job(name: str, goal: float, make: Callable[[], tuple[Any, Array]], C: flo
 
 JOBS = [
     l2_job("table 1,000,000 x 20", 8, lambda: signs_of_table(1_000_000, 20), 1, {"lbfgs": 1e-4}),
+    l2_job("float32 table 70,000 x 37", 2, lambda: signs_of_table(70_000, 37, np.float32), 1, {"lbfgs": 1e-4}),
     l2_job("adult", 4, adult, 1, {"newton-cholesky": 1e-4}),
     l2_job("20,000 digits", 3, lambda: digits_split(20_000)[:2], 0.1, {"newton-cg": 1e-5}),
     l2_job("words 100,000 x 50,000", 3, lambda: words(100_000, 50_000), 10, {"newton-cg": 1e-6}),

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._core.data.validation import Array
+from fastml._core.linalg.spectrum import spectrum_of
 from fastml._kernels.linalg.cholesky import cholesky
 from fastml._kernels.linalg.long_rows import combine, inner_products, zero_rows
 
@@ -76,8 +77,7 @@ def _search(operator: Operator, size: int, k: int, block: int, effort: Effort) -
         if not full and not (0 < effort.patience <= untested and held >= k + block):
             continue
         untested = 0
-        values, ritz_vectors = np.linalg.eigh(projected[:held, :held])
-        values, ritz_vectors = values[::-1], ritz_vectors[:, ::-1].T
+        values, ritz_vectors = spectrum_of(projected[:held, :held])
         residuals = np.linalg.norm(ritz_vectors[:k, -block:] @ coupling, axis=1)
         converged = bool((residuals <= effort.tolerance * values[:k] + 1e-15 * values[0]).all())
         restarts += full

@@ -18,6 +18,7 @@ from fastml._core.runtime.limits import require_memory
 from fastml._core.runtime.progress import progress
 from fastml._kernels.arrays.extent import extent
 from fastml._kernels.mlp.network import Activation, predict
+from fastml._kernels.mlp.shuffling import shuffle
 from fastml._kernels.mlp.training import NetworkTraining
 from fastml.neural_network._history import EpochHistory
 from fastml.neural_network._holdout import split
@@ -176,7 +177,7 @@ class MultilayerPerceptron(Estimator):
         with progress(self.verbose and not once, "training", nested=False) as report:
             for epoch in range(1, most_epochs + 1):
                 if self.shuffle:
-                    random.shuffle(order)
+                    shuffle(order, random)
                 rate = self._rate(optimiser["slowing"], history.n_seen)
                 loss = training.epoch(order, adam, rate, decay, self.beta_2, self.epsilon, self.nesterovs_momentum)
                 _require_no_divergence(loss, training.first_loss, data, layers, epoch)

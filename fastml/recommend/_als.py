@@ -14,6 +14,7 @@ from fastml._core.data.sparse import Csr, is_sparse
 from fastml._core.data.validation import Array, as_integer, as_real, fitted_array, require_choice
 from fastml._core.estimator import as_random_state, public, r2_score
 from fastml._core.geometry.search import Search, without_own
+from fastml._core.linalg.spectrum import spectrum_of
 from fastml._core.runtime.limits import require_memory
 from fastml._core.runtime.progress import progress
 from fastml._core.storage import State, Upgrades
@@ -223,8 +224,8 @@ class ImplicitALS(ClickRecommender, Als):
             gram, basis = factor_gram(fixed)[:k, :k], np.eye(width, dtype=np.float32)
             spectrum = np.zeros(width, np.float32)
             if np.isfinite(gram).all():
-                values, vectors = np.linalg.eigh(gram)
-                spectrum[:k], basis[:k, :k] = values[::-1].clip(0), vectors[:, ::-1]
+                values, vectors = spectrum_of(gram)
+                spectrum[:k], basis[:k, :k] = values.clip(0), vectors.T
                 rotate(fixed, basis)
                 rotate(moving, basis)
             least = SINGLE * spectrum[0]  # smaller eigenvalues are rounding, which must not be divided by

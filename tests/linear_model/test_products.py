@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml import threads
-from fastml._core.linalg.scatter import row_products
+from fastml._core.linalg.samples import Samples
+from fastml._core.linalg.scatter import measure_scatter, row_products
 from fastml._kernels.linalg.cholesky import cholesky
 from fastml._kernels.linalg.gram import gram
 from fastml._kernels.linalg.moments import moments
@@ -56,6 +57,22 @@ def test_threads_that_share_the_packed_rows_change_no_bit(n, d, dtype, rng):
     for count in (2, 3, 7, 16):
         with threads(count):
             assert_array_equal(gram(*arguments), alone)
+
+
+@pytest.mark.parametrize("float32", [False, True])
+def test_zeros_are_skipped_exactly(float32, rng):
+    X = (rng.integers(-9, 9, (700, 203)) * (rng.random((700, 203)) < np.linspace(0, 0.3, 203))).astype("f")
+    Z = np.column_stack([X, np.ones(700)])
+    with threads(3):
+        assert_array_equal(gram(X, np.empty((700, 0)), np.zeros(203), None, float32), Z.T @ Z)
+    X[5, 0] = np.nan
+    assert np.isnan(gram(X, np.empty((700, 0)), np.zeros(203), None, float32)[0, 0])
+
+
+def test_zeros_of_no_weight_do_not_hold_the_origin_far_from_the_data(rng):
+    X, weights = 1e6 + rng.normal(size=(300, 130)), np.ones(300)
+    X[::2], weights[::2] = 0, 1e-30
+    assert_allclose(measure_scatter(Samples.of(X, None, weights)).matrix, 149 * np.cov(X[1::2].T), atol=1e-7)
 
 
 @pytest.mark.parametrize("d", [0, 1, 5, 6, 7, 12, 23, 24, 25, 49, 220, 431])

@@ -7,11 +7,12 @@ import numpy as np
 from fastml._core.data.scaling import SAFE
 from fastml._core.data.sparse import Csr
 from fastml._core.data.validation import Array
-from fastml._core.linalg.samples import Samples, SparseDeviations, rough_mean
+from fastml._core.linalg.samples import FEW_ROWS, Samples, SparseDeviations, rough_mean
 from fastml._core.runtime.limits import require_memory
-from fastml._kernels.linalg.gram import gram
+from fastml._kernels.linalg.gram import LEAST_SKIPPING_COLUMNS, gram
 
 _SAFE_SQUARE = SAFE**2
+_MANY_ZEROS = 0.3  # the share of a column with which its mean is within about 1.5 standard deviations of zero
 _FEW_TARGETS = 32  # whose products with each other cost little
 
 
@@ -94,6 +95,8 @@ def _dense(samples: Samples, float32: bool = False, *, whole: bool = True) -> Sc
         sums = gram(X, Y, origin, weights, float32, whole)
         return Scatter(samples, origin, origin, sums[:-1, :-1], sums[-1, : X.shape[1]])
     mean = rough_mean(X, weights)
+    if X.shape[1] >= LEAST_SKIPPING_COLUMNS:  # a column with many zeros lies near zero, and keeps them to be skipped
+        mean[np.mean(X[:: len(X) // FEW_ROWS + 1] == 0, axis=0) > _MANY_ZEROS] = 0
     if Y.size:
         mean = np.concatenate([mean, rough_mean(Y, weights)])
     for _ in range(3):  # again only if the few rows were so unlike the rest that the correction would cancel

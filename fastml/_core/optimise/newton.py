@@ -34,7 +34,7 @@ _MOST_TRIALS = 40
 _FLATTER = 0.5  # the share of its first slope that a shortened step may end with
 _SAMPLE_SHARE = 16  # a start is found on one row in so many
 _ROWS_TO_AN_UNKNOWN = 100  # if that leaves as many as this
-_LEAST_SAMPLED_COST = 1e6  # nanoseconds of a pass, below which a sample saves less than it costs
+_LEAST_SAMPLED_COST = 2e5  # nanoseconds of a pass, below which a sample saves less than it costs
 
 
 class Optimum(NamedTuple):

@@ -1,3 +1,5 @@
+from libc.stdint cimport int32_t
+
 from fastml._kernels.linalg.patch cimport PANEL_BYTES
 from fastml._kernels.linalg.row_stream cimport RowStream
 
@@ -6,6 +8,7 @@ cdef struct PackedRows:  # a block of the rows of Z, in panels
     char* panels
     Py_ssize_t start, count
     double* sums  # of its segment
+    int32_t* lists  # for each PATCH_ROWS columns, how many rows have more than zeros there, and then which; or NULL
 
 
 cdef struct Tile:  # of the result: a panel's columns, from row `top` to before row `bottom`
@@ -32,6 +35,7 @@ cdef class GramMatrix(RowStream):
     cdef object compute(self)
     cdef bint take_block(self, PackedRows* block, Py_ssize_t segment, Py_ssize_t number, int worker) noexcept nogil
     cdef void fill(self, const PackedRows* block, int worker) noexcept nogil
+    cdef void list_rows(self, const PackedRows* block) noexcept nogil
     cdef void add_margins(self, const PackedRows* block, Py_ssize_t panel) noexcept nogil
     cdef void weigh(self, const PackedRows* block, const double* weights) noexcept nogil
     cdef const char* add_tile(

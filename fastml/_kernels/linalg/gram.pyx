@@ -6,7 +6,7 @@ A block of rows is packed into panels, scaled by the roots of its weights, and m
 import numpy as np
 
 from libc.math cimport sqrt
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from fastml._kernels.base.narrow cimport float_mul_add, splat32
@@ -14,7 +14,7 @@ from fastml._kernels.base.pool cimport Task
 from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div, prefetch, round_up
 from fastml._kernels.base.simd cimport LANES, load, mul_add, splat, store, vec
 from fastml._kernels.linalg.matmul cimport Strided
-from fastml._kernels.linalg.patch cimport PANEL_BYTES, PANEL_VECTORS, PATCH_ROWS, Patch, add_patch, add_to
+from fastml._kernels.linalg.patch cimport PANEL_BYTES, PANEL_VECTORS, PATCH_ROWS, Patch, add_listed_patch, add_to
 from fastml._kernels.linalg.row_stream cimport RowStream, count_segments
 
 cdef enum:
@@ -22,7 +22,10 @@ cdef enum:
     SLOW_BLOCK_SIZE = 256  # with more columns, a block takes long enough to look for Ctrl-C after each
     TILE_ROWS = 96  # a multiple of FLOATS_PER_VECTOR
     LEAST_TILES_TO_SHARE = 6  # with fewer, a round of them is too short to repay itself
+    SAMPLED_ROWS = 16  # of a block; unless a quarter of them are zero in a patch's columns, none is skipped
     GATHERED_ROWS = 8  # which fill a cache line of each row that mirrors them
+
+LEAST_SKIPPING_COLUMNS = 128  # with fewer, looking for zeros to skip costs too much beside the products
 
 
 cdef Py_ssize_t rows_per_block(Py_ssize_t size) noexcept:
@@ -36,6 +39,16 @@ cdef inline vec floats_times(vec floats, float factor) noexcept nogil:
     cdef int32_t bits
     memcpy(&bits, &factor, sizeof(float))
     return float_mul_add(floats, splat32(bits), splat(0))
+
+
+cdef inline bint has_more_than_zeros(const char* numbers, bint float32) noexcept nogil:
+    """Among the PATCH_ROWS that start here. Any bit that is set counts."""
+    cdef uint64_t word, found = 0
+    cdef int i
+    for i in range(PATCH_ROWS // 2 if float32 else PATCH_ROWS):
+        memcpy(&word, numbers + i * sizeof(uint64_t), sizeof(uint64_t))
+        found |= word
+    return found != 0
 
 
 cdef class GramMatrix(RowStream):
@@ -75,7 +88,9 @@ cdef class GramMatrix(RowStream):
             n_buffers = self.n_segments * self.n_shared
         self.blocks = <PackedRows*>self.allocate(n_buffers, sizeof(PackedRows))
         for i in range(n_buffers):
-            self.blocks[i] = PackedRows(<char*>self.allocate(self.n_panels, self.panel_pitch), 0, 0, NULL)
+            self.blocks[i] = PackedRows(<char*>self.allocate(self.n_panels, self.panel_pitch), 0, 0, NULL, NULL)
+            if size > LEAST_SKIPPING_COLUMNS:
+                self.blocks[i].lists = self.new_int32s(ceil_div(self.height, PATCH_ROWS) * (self.block_rows + 1))
         return 0
 
     cdef int cut_tiles(self) except -1:
@@ -121,6 +136,8 @@ cdef class GramMatrix(RowStream):
         self.fill(block, worker)
         if self.weights:
             self.weigh(block, self.weights + block.start)
+        if block.lists:
+            self.list_rows(block)
         self.advance(1)
         return True
 
@@ -165,6 +182,24 @@ cdef class GramMatrix(RowStream):
                     x = load(row + c * sizeof(vec))
                     store(row + c * sizeof(vec), floats_times(x, <float>root) if float32 else root * x)
 
+    cdef void list_rows(self, const PackedRows* block) noexcept nogil:
+        """Images and one-hot tables are mostly zeros, which a patch can skip without changing a bit."""
+        cdef Py_ssize_t group, i, count
+        cdef bint float32 = self.float32
+        cdef const char* columns
+        cdef int32_t* listed
+        for group in range(ceil_div(self.height, PATCH_ROWS)):
+            columns = packed_column(self, block, group * PATCH_ROWS)
+            listed = block.lists + group * (self.block_rows + 1)
+            count = 0
+            for i in range(block.count):
+                listed[1 + count] = i
+                count += has_more_than_zeros(columns + i * PANEL_BYTES, float32)
+                if i == SAMPLED_ROWS and 4 * count > 3 * i:
+                    count = block.count
+                    break
+            listed[0] = count
+
     cdef void add_margins(self, const PackedRows* block, Py_ssize_t panel) noexcept nogil:
         """Add a panel's part of the diagonal and of the last row, in float64."""
         cdef const char* roots = packed_column(self, block, self.size - 1)
@@ -194,21 +229,27 @@ cdef class GramMatrix(RowStream):
         cdef Py_ssize_t end_vector = min(PANEL_VECTORS * (tile.panel + 1), ceil_div(self.size, self.per_vector))
         cdef Py_ssize_t first_vector, i = tile.top
         cdef Patch patch
-        patch.depth = block.count
+        cdef const int32_t* listed
+        cdef const int32_t* steps
         patch.out_stride = self.padded_size
         while i < tile.bottom:
             first_vector = max(PANEL_VECTORS * tile.panel, i // self.per_vector)
             patch.panel = packed_column(self, block, first_vector * self.per_vector)
             patch.out = block.sums + i * self.padded_size + first_vector * self.per_vector
             patch.ahead = ahead if ahead < ahead_end else patch.panel
+            patch.depth, steps = block.count, NULL
+            listed = block.lists + i // PATCH_ROWS * (self.block_rows + 1) if block.lists else NULL
+            if listed and listed[0] < block.count:
+                patch.depth, steps = listed[0], listed + 1
+            else:
+                ahead += patch.depth * CACHE_LINE
             # The left factor is columns i onward, transposed. Its strides are constants in each call.
             if self.float32:
                 patch.left = Strided(packed_column(self, block, i), sizeof(float), PANEL_BYTES)
-                add_patch(True, end_vector - first_vector, patch)
+                add_listed_patch(True, end_vector - first_vector, patch, steps)
             else:
                 patch.left = Strided(packed_column(self, block, i), sizeof(double), PANEL_BYTES)
-                add_patch(False, end_vector - first_vector, patch)
-            ahead += patch.depth * CACHE_LINE
+                add_listed_patch(False, end_vector - first_vector, patch, steps)
             i += PATCH_ROWS
         if self.height < self.size and not tile.top:
             self.add_margins(block, tile.panel)

@@ -1,3 +1,6 @@
+from libc.stdint cimport int32_t
+
+
 cdef struct Strided:  # a matrix whose entry (i, k) is `down` x i + `across` x k bytes from `data`
     const char* data
     Py_ssize_t down
@@ -6,6 +9,10 @@ cdef struct Strided:  # a matrix whose entry (i, k) is `down` x i + `across` x k
 
 cdef void multiply(
     bint float32, Strided a, Strided b, char* out, Py_ssize_t out_stride, Py_ssize_t m, Py_ssize_t n, Py_ssize_t depth
+) noexcept nogil
+cdef void multiply_listed(
+    bint float32, Strided a, Strided b, char* out, Py_ssize_t out_stride, Py_ssize_t m, Py_ssize_t n,
+    const int32_t* steps, Py_ssize_t n_steps,
 ) noexcept nogil
 
 

@@ -1,11 +1,13 @@
 # Packed products. The right factor is cut into panels, which are a few columns stored row after row. A patch is the
 # part of the result that one call of the micro-kernel makes from a panel.
 
+from libc.stdint cimport int32_t
+
 from fastml._kernels.base.narrow cimport load_floats
 from fastml._kernels.base.scalar cimport inlined
 from fastml._kernels.base.simd cimport LANES, load, store, vec
 from fastml._kernels.linalg.matmul cimport Strided
-from fastml._kernels.linalg.micro_kernel cimport Accumulators, micro_kernel
+from fastml._kernels.linalg.micro_kernel cimport Accumulators, listed_micro_kernel, micro_kernel
 
 
 cdef enum:
@@ -27,13 +29,16 @@ cdef inline inlined add_to(double* sums, vec terms) noexcept nogil:
     store(sums, load(sums) + terms)
 
 
-cdef inline inlined add_patch_of_width(bint float32, int width, Patch patch) noexcept nogil:
+cdef inline inlined add_patch_of_width(bint float32, int width, Patch patch, const int32_t* steps) noexcept nogil:
     cdef Strided right = Strided(patch.panel, PANEL_BYTES, sizeof(float) if float32 else sizeof(double))
     cdef Accumulators product
     cdef vec floats
     cdef double* row
     cdef int r, c
-    micro_kernel(float32, PATCH_ROWS, width, patch.left, right, patch.depth, True, patch.ahead, &product)
+    if steps:
+        listed_micro_kernel(float32, PATCH_ROWS, width, patch.left, right, steps, patch.depth, &product)
+    else:
+        micro_kernel(float32, PATCH_ROWS, width, patch.left, right, patch.depth, True, patch.ahead, &product)
     for r in range(PATCH_ROWS):
         row = patch.out + r * patch.out_stride
         for c in range(width):
@@ -45,11 +50,18 @@ cdef inline inlined add_patch_of_width(bint float32, int width, Patch patch) noe
                 add_to(row + c * LANES, product.at[r][c])
 
 
+cdef inline inlined add_listed_patch(
+    bint float32, Py_ssize_t n_vectors, Patch patch, const int32_t* steps
+) noexcept nogil:
+    """`add_patch` over the `patch.depth` steps that are listed, unless the list is null."""
+    if n_vectors == 1:
+        add_patch_of_width(float32, 1, patch, steps)
+    elif n_vectors == 2:
+        add_patch_of_width(float32, 2, patch, steps)
+    else:
+        add_patch_of_width(float32, PANEL_VECTORS, patch, steps)
+
+
 cdef inline inlined add_patch(bint float32, Py_ssize_t n_vectors, Patch patch) noexcept nogil:
     """PATCH_ROWS rows, by `n_vectors` vectors or the panel's width if that is less."""
-    if n_vectors == 1:
-        add_patch_of_width(float32, 1, patch)
-    elif n_vectors == 2:
-        add_patch_of_width(float32, 2, patch)
-    else:
-        add_patch_of_width(float32, PANEL_VECTORS, patch)
+    add_listed_patch(float32, n_vectors, patch, NULL)

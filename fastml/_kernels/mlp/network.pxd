@@ -1,3 +1,5 @@
+from libc.stdint cimport int32_t, uint64_t
+
 from fastml._kernels.arrays.rows cimport Rows
 from fastml._kernels.arrays.sparse_rows cimport SparseRows
 from fastml._kernels.base.pool cimport Job
@@ -13,7 +15,8 @@ cpdef enum Activation:
     EXP
 
 cdef enum:
-    CHUNK = 24  # rows that go through the layers together
+    CHUNK = 60  # the most rows that go through the layers together
+    BAND = 48  # the most rows of a layer's weights that are updated together
     RUN = 1024  # rows of a batch whose gradients are summed in one product
     ROW_PADDING = 16  # the rows of every matrix are padded to a multiple of this, which fills any vector
 
@@ -25,6 +28,11 @@ cdef struct Layer:
     Strided outputs  # the next layer's inputs, or the last layer's scores
 
 
+cdef struct Marks:  # a bit for each of the first layer's inputs that is not zero
+    uint64_t* words  # (rows in hand, n_words), or NULL if zeros are not skipped
+    Py_ssize_t n_words
+
+
 cdef class Network(Job):
     cdef Rows X
     cdef SparseRows sparse  # X again, or None if it is dense
@@ -33,14 +41,17 @@ cdef class Network(Job):
     cdef Py_ssize_t n_layers, n_outputs, n_weights
     cdef Layer* layers
     cdef double** row_buffers  # for each worker, (CHUNK, X.d), where rows of another type are converted
+    cdef Marks marks
+    cdef int32_t* listed_inputs  # (n_threads, 64 marks.n_words)
 
     cdef Strided new_matrix(self, Py_ssize_t n_rows, Py_ssize_t width) except *
     cdef double** new_buffers(self, Py_ssize_t count) except NULL
+    cdef bint skipping_pays(self) except -1
     cdef int allocate_layers(self, Py_ssize_t n_rows) except -1
     cdef void load_rows(
         self, const Py_ssize_t* index, Py_ssize_t start, Py_ssize_t count, Py_ssize_t top, int worker
     ) noexcept nogil
-    cdef void forward(self, Py_ssize_t number, Py_ssize_t top, Py_ssize_t count) noexcept nogil
+    cdef void forward(self, Py_ssize_t number, Py_ssize_t top, Py_ssize_t count, int worker) noexcept nogil
 
 
 cdef inline char* row_of(Strided matrix, Py_ssize_t i) noexcept nogil:

@@ -3,24 +3,39 @@
 import numpy as np
 
 cimport numpy as cnp
+from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
-from fastml._kernels.arrays.rows cimport Rows, Word, pick
+from fastml._kernels.arrays.rows cimport Rows, Word, pick, read
 from fastml._kernels.arrays.sparse_rows cimport SparseRows
 from fastml._kernels.base.dtypes cimport Real
 from fastml._kernels.base.narrow cimport store_floats
 from fastml._kernels.base.pool cimport Job, Task
 from fastml._kernels.base.reductions cimport load_real
 from fastml._kernels.base.scalar cimport CACHE_LINE, ceil_div, round_up
-from fastml._kernels.base.simd cimport LANES, splat, store, vec
+from fastml._kernels.base.simd cimport LANES, load, splat, store, vec
 from fastml._kernels.base.vmath cimport vexp, vtanh
 from fastml._kernels.linalg.matmul cimport Strided, below, multiply
+from fastml._kernels.mlp.skipped_zeros cimport mark_row, weigh_marked
 from fastml._kernels.mlp.sparse_layer cimport weigh_row
 
 cnp.import_array()
 
 cdef enum:
     SLAB = 1 << 20  # bytes cleared between looks for Ctrl-C
+    SAMPLED_ROWS = 32  # in which zeros are counted
+    LEAST_SKIPPING_WIDTH = 32  # of the first layer's inputs and outputs; below it, a step costs less than listing it
+
+cdef double LEAST_ZEROS = 0.7  # the share of X from which skipping them pays
+
+
+cdef inline void copy_row(char* out, const char* row, Py_ssize_t n_bytes) noexcept nogil:
+    """Short rows do not repay a call. The last vector overlaps the one before."""
+    if not <Py_ssize_t>sizeof(vec) <= n_bytes <= 2 * <Py_ssize_t>sizeof(vec):
+        memcpy(out, row, n_bytes)
+        return
+    store(out, load(row))
+    store(out + n_bytes - sizeof(vec), load(row + n_bytes - sizeof(vec)))
 
 
 cdef inline void store_real(Real* out, vec values) noexcept nogil:
@@ -45,6 +60,20 @@ cdef void activate(Activation activation, Real* values, Py_ssize_t count) noexce
     elif activation == EXP:
         for j in range(n_vectors):
             store_real(values + j * LANES, vexp(load_real(values + j * LANES)))
+
+
+cdef void activate_rows(
+    Activation activation, Real* values, Py_ssize_t count, Py_ssize_t stride, Py_ssize_t width
+) noexcept nogil:
+    """In place, with a 1 after each row, for the next layer's biases. The rows are `stride` bytes apart."""
+    cdef Py_ssize_t i, pitch = stride // sizeof(Real)
+    if activation == RELU:  # so cheap that one long loop, over the padding too, beats many short ones
+        activate(RELU, values, count * pitch)
+    else:
+        for i in range(count):
+            activate(activation, values + i * pitch, width)
+    for i in range(count):
+        values[i * pitch + width] = 1
 
 
 cdef void softmax(double* values, Py_ssize_t n_rows, Py_ssize_t width) noexcept nogil:
@@ -113,6 +142,19 @@ cdef class Network(Job):
             buffers[worker] = self.new_doubles(count)
         return buffers
 
+    cdef bint skipping_pays(self) except -1:
+        """Whether X is dense but mostly zeros, to judge by some of its rows."""
+        cdef Py_ssize_t i, j, n_zeros = 0, d = self.X.d
+        cdef const double* row
+        if self.sparse is not None or self.X.n < SAMPLED_ROWS or min(d, self.layers[0].n_out) < LEAST_SKIPPING_WIDTH:
+            return False
+        cdef double* buffer = self.new_padded_doubles(d)
+        for i in range(SAMPLED_ROWS):
+            row = read(self.X, i * self.X.n // SAMPLED_ROWS, buffer)
+            for j in range(d):
+                n_zeros += row[j] == 0
+        return n_zeros > LEAST_ZEROS * d * <int>SAMPLED_ROWS
+
     cdef int allocate_layers(self, Py_ssize_t n_rows) except -1:
         """Make room for so many rows in hand, once the threads are planned."""
         cdef Py_ssize_t i, n_copied = self.X.d if self.sparse is None else 0
@@ -122,6 +164,10 @@ cdef class Network(Job):
             values = self.new_matrix(n_rows, self.layers[i].n_out + 1)
             self.layers[i].outputs = values
         self.row_buffers = self.new_buffers(min(n_rows, CHUNK) * n_copied)
+        if self.skipping_pays():
+            self.marks.n_words = ceil_div(n_copied + 1 + 8, 64)  # they are read two bytes at a time
+            self.marks.words = <uint64_t*>self.allocate_zeros(n_rows * self.marks.n_words, sizeof(uint64_t))
+            self.listed_inputs = self.new_int32s(self.n_threads * 64 * self.marks.n_words)
         return 0
 
     cdef void load_rows(
@@ -134,7 +180,8 @@ cdef class Network(Job):
         cdef const char* rows[CHUNK]
         cdef Strided inputs = self.layers[0].inputs
         cdef Word word = Word.FLOATS if self.float32 else Word.DOUBLES
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, d = self.X.d
+        cdef Marks marks = self.marks
         cdef Layer* first = self.layers
         if self.sparse is not None:
             for i in range(count):
@@ -144,26 +191,28 @@ cdef class Network(Job):
             return
         self.X.fetch(index, start, count, word, <char*>self.row_buffers[worker], rows)
         for i in range(count):
-            memcpy(row_of(inputs, top + i), rows[i], self.X.d * inputs.across)
-            put(inputs, top + i, self.X.d, 1)
+            copy_row(row_of(inputs, top + i), rows[i], d * inputs.across)
+            put(inputs, top + i, d, 1)
+        if marks.words:
+            for i in range(top, top + count):
+                mark_row(row_of(inputs, i), d + 1, self.float32, marks.words + i * marks.n_words)
 
-    cdef void forward(self, Py_ssize_t number, Py_ssize_t top, Py_ssize_t count) noexcept nogil:
+    cdef void forward(self, Py_ssize_t number, Py_ssize_t top, Py_ssize_t count, int worker) noexcept nogil:
         """Fill one layer's outputs for those rows. The last layer's stay as scores, with no activation."""
         cdef Layer* layer = &self.layers[number]
         cdef Strided outputs = layer.outputs
-        cdef Py_ssize_t i
-        if number or self.sparse is None:
+        if not number and self.marks.words:
+            weigh_marked(layer, self.marks, top, count, self.listed_inputs + worker * 64 * self.marks.n_words)
+        elif number or self.sparse is None:
             multiply(
                 self.float32, below(layer.inputs, top), layer.weights, row_of(outputs, top), outputs.down, count,
                 layer.n_out, layer.n_in + 1,
             )
         if number + 1 < self.n_layers:
-            for i in range(top, top + count):
-                if self.float32:
-                    activate(self.hidden, <float*>row_of(outputs, i), layer.n_out)
-                else:
-                    activate(self.hidden, <double*>row_of(outputs, i), layer.n_out)
-                put(outputs, i, layer.n_out, 1)
+            if self.float32:
+                activate_rows(self.hidden, <float*>row_of(outputs, top), count, outputs.down, layer.n_out)
+            else:
+                activate_rows(self.hidden, <double*>row_of(outputs, top), count, outputs.down, layer.n_out)
 
 
 cdef class NetworkPrediction(Network):
@@ -180,7 +229,7 @@ cdef class NetworkPrediction(Network):
         cdef double* values = self.output_buffers[worker]
         self.load_rows(NULL, start, count, top, worker)
         for i in range(self.n_layers):
-            self.forward(i, top, count)
+            self.forward(i, top, count, worker)
         for i in range(count):
             for j in range(width):
                 values[i * width + j] = get(scores, top + i, j)

@@ -62,3 +62,12 @@ cdef inline void momentum_step(
         velocity = flushed(momentum * velocities[j] - rate * gradient)
         velocities[j] = velocity
         weights[j] = flushed(weights[j] + (momentum * velocity - rate * gradient if rule.nesterov else velocity))
+
+
+cdef inline void take_step(
+    Optimiser rule, Real alpha, Real* weights, const Real* sums, Real* first, Real* second, Py_ssize_t n
+) noexcept nogil:
+    if rule.adam:
+        adam_step(rule, alpha, weights, sums, first, second, n)
+    else:
+        momentum_step(rule, alpha, weights, sums, first, n)

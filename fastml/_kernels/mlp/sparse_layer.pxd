@@ -11,7 +11,7 @@ from fastml._kernels.base.dtypes cimport Real
 from fastml._kernels.base.pool cimport Job
 from fastml._kernels.base.scalar cimport ceil_div, round_up
 from fastml._kernels.linalg.matmul cimport Strided
-from fastml._kernels.mlp.network cimport CHUNK, ROW_PADDING, RUN, row_of
+from fastml._kernels.mlp.network cimport BAND, ROW_PADDING, RUN, row_of
 
 
 cdef struct BatchEntry:
@@ -20,7 +20,7 @@ cdef struct BatchEntry:
     int32_t column  # within its band
 
 
-cdef struct BatchEntries:  # a bucket for each run of RUN rows and band of CHUNK columns, in the order of the rows
+cdef struct BatchEntries:  # a bucket for each run of RUN rows and band of BAND columns, in the order of the rows
     BatchEntry* entries
     int32_t* buckets  # by entry, before the sort
     int64_t* starts
@@ -54,7 +54,7 @@ cdef inline void weigh_row(SparseRows X, Py_ssize_t i, Strided weights, Py_ssize
 
 cdef inline int allocate_batch(BatchEntries* batch, Arena arena, SparseRows X, Py_ssize_t n_rows) except -1:
     cdef Py_ssize_t n_entries = min(n_rows * X.longest, <Py_ssize_t>X.starts[X.n]) + n_rows
-    batch.n_bands = ceil_div(X.d + 1, CHUNK)
+    batch.n_bands = ceil_div(X.d + 1, BAND)
     cdef Py_ssize_t n_buckets = ceil_div(n_rows, RUN) * batch.n_bands
     if n_buckets >= 2**31:
         raise ValueError(f"A batch of {n_rows:,} rows of {X.d:,} features is too large. Lower batch_size.")
@@ -73,8 +73,8 @@ cdef inline int sort_batch(
         row = entries_of(X, rows[i])
         first_bucket = i // RUN * batch.n_bands
         for e in range(row.count):
-            batch.buckets[count + e] = first_bucket + row.columns[e] // CHUNK
-        batch.buckets[count + row.count] = first_bucket + X.d // CHUNK
+            batch.buckets[count + e] = first_bucket + row.columns[e] // BAND
+        batch.buckets[count + row.count] = first_bucket + X.d // BAND
         count += row.count + 1
     open_buckets(batch.buckets, count, ceil_div(n_rows, RUN) * batch.n_bands, batch.starts)
     count = 0
@@ -85,7 +85,7 @@ cdef inline int sort_batch(
         for e in range(row.count + 1):
             column = row.columns[e] if e < row.count else X.d
             batch.entries[claim_place(batch.starts, batch.buckets[count + e])] = BatchEntry(
-                row.values[e] if e < row.count else 1, i % RUN, column % CHUNK
+                row.values[e] if e < row.count else 1, i % RUN, column % BAND
             )
         count += row.count + 1
     return 0
@@ -94,10 +94,10 @@ cdef inline int sort_batch(
 cdef inline void sum_band_gradient(
     const BatchEntries* batch, Py_ssize_t run, Py_ssize_t band, Strided errors, Py_ssize_t width, Strided sums
 ) noexcept nogil:
-    """sums (CHUNK, width) = the band's columns' x errors, whose first row is the run's first."""
+    """sums (BAND, width) = the band's columns' x errors, whose first row is the run's first."""
     cdef Py_ssize_t e, bucket = run * batch.n_bands + band
     cdef BatchEntry entry
-    memset(row_of(sums, 0), 0, CHUNK * sums.down)
+    memset(row_of(sums, 0), 0, BAND * sums.down)
     for e in range(batch.starts[bucket], batch.starts[bucket + 1]):
         entry = batch.entries[e]
         add_row(row_of(sums, entry.column), entry.value, errors, entry.row, width)

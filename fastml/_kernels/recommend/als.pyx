@@ -11,7 +11,7 @@ Factors are float32, padded with zeros to a `width` that is a multiple of 16.
 import numpy as np
 
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from fastml._kernels.base.dtypes cimport Real
 from fastml._kernels.base.narrow cimport float_add, float_mul_add, splat32, transpose_step
@@ -26,7 +26,8 @@ cdef enum:
     FLOATS_PER_LINE = 16
     MOST_PREFETCHED_LINES = 8  # of one column's factors
     CHUNK_ROWS = 32
-    LEAST_STEPS = 3  # of conjugate gradients, before testing for convergence
+    UNPROVED_STEPS = 3  # of conjugate gradients, before testing for convergence where that test is no bound
+    MOST_ENTRIES_AHEAD = 256  # that are prefetched past the row in hand
 
 
 cdef struct AlsWorkspace:  # one worker's; all but `system` are (width,)
@@ -40,6 +41,7 @@ cdef struct AlsWorkspace:  # one worker's; all but `system` are (width,)
     double* system  # for elimination, (width, width + 1): A, and then A x - b
     double* column_factors  # one y_j
     double* correction  # the solution of `system`
+    Py_ssize_t n_fetched  # the entries before this one have had their columns' factors prefetched
 
 
 cdef inline Real weight_of(Real value, bint implicit) noexcept nogil:
@@ -98,7 +100,7 @@ cdef class AlsSolver(Job):
     cdef const int32_t[::1] columns
     cdef const float[::1] values
     cdef bint implicit
-    cdef Py_ssize_t width
+    cdef Py_ssize_t width, least_steps
     cdef AlsWorkspace* workspaces
 
     # The arguments of `solve`.
@@ -114,6 +116,7 @@ cdef class AlsSolver(Job):
         self.starts, self.columns, self.values = starts, columns, values
         self.implicit = implicit
         self.width = width
+        self.least_steps = UNPROVED_STEPS if implicit and np.abs(values).min(initial=1) < 1 else 1
         self.plan((len(values) + 8 * len(starts)) * width * 0.1)
         self.workspaces = <AlsWorkspace*>self.allocate(self.n_threads, sizeof(AlsWorkspace))
         for worker in range(self.n_threads):
@@ -150,14 +153,31 @@ cdef class AlsSolver(Job):
 
     cdef void solve_rows(self, Py_ssize_t chunk, int worker) noexcept nogil:
         cdef Py_ssize_t row
+        cdef AlsWorkspace work = self.workspaces[worker]  # a copy, which shares no cache line with another worker's
+        work.n_fetched = self.starts[chunk * CHUNK_ROWS]
         for row in range(chunk * CHUNK_ROWS, min((chunk + 1) * CHUNK_ROWS, self.own.shape[0])):
-            if self.tolerance > 0 and self.conjugate_gradients(row, worker):
+            if self.tolerance > 0 and self.conjugate_gradients(row, &work, worker):
                 continue
             self.form_system(row, worker)
             self.eliminate(row, worker)
 
-    cdef double apply(self, Py_ssize_t row, const float* x, bint with_targets, float* out) noexcept nogil:
-        """out = A x, without forming A. `with_targets`, out = A x - b, and it returns the sum of the weights."""
+    cdef inline void fetch_until(self, AlsWorkspace* work, Py_ssize_t end) noexcept nogil:
+        cdef Py_ssize_t e, k, width = self.width
+        cdef const float* factors
+        for e in range(work.n_fetched, min(end, self.columns.shape[0])):
+            factors = &self.other[0, 0] + self.columns[e] * width
+            for k in range(MOST_PREFETCHED_LINES):
+                if k * FLOATS_PER_LINE < width:
+                    prefetch(factors + k * FLOATS_PER_LINE)
+        work.n_fetched = max(work.n_fetched, end)
+
+    cdef double apply(
+        self, Py_ssize_t row, const float* x, bint with_targets, float* out, AlsWorkspace* work
+    ) noexcept nogil:
+        """out = A x, without forming A. `with_targets`, out = A x - b, and it returns the sum of the weights.
+
+        A row's first pass waits on memory and its later ones do not, so those fetch for the next row.
+        """
         cdef const float* factors[LARGEST_GROUP]
         cdef float values[LARGEST_GROUP]
         cdef float scores[LARGEST_GROUP]
@@ -169,39 +189,50 @@ cdef class AlsSolver(Job):
         cdef Py_ssize_t entry = self.starts[row], end = self.starts[row + 1], width = self.width
         cdef Py_ssize_t j, k, e, count
         cdef bint implicit = self.implicit
+        cdef int n_weighted
         for k in range(width):
             out[k] = diagonal[k] * x[k]
         for j in range(GROUP):
-            weight_sums[j] = 0
+            weight_sums[j] = scores[j] = 0
         while entry < end:
             count = min(<Py_ssize_t>GROUP, end - entry)
-            for j in range(GROUP):  # a short group repeats its last entry, to no effect
-                e = entry + min(j, count - 1)
-                factors[j] = other + self.columns[e] * width
-                values[j] = self.values[e]
-            if with_targets:  # the first pass over the row fetches what the next group will need
-                for e in range(entry + count, min(entry + count + GROUP, self.columns.shape[0])):
-                    for k in range(min(width // FLOATS_PER_LINE, <Py_ssize_t>MOST_PREFETCHED_LINES)):
-                        prefetch(other + self.columns[e] * width + k * FLOATS_PER_LINE)
-            dot_each(factors, x, width, scores)
+            if count == GROUP:
+                for j in range(GROUP):
+                    factors[j] = other + self.columns[entry + j] * width
+                memcpy(values, &self.values[entry], GROUP * sizeof(float))
+            else:
+                for j in range(GROUP):  # a short group repeats its last entry, to no effect
+                    e = entry + min(j, count - 1)
+                    factors[j] = other + self.columns[e] * width
+                    values[j] = self.values[e]
+            entry += count
+            if with_targets:
+                self.fetch_until(work, entry + 2 * GROUP)
+            else:
+                self.fetch_until(work, min(work.n_fetched + GROUP // 2, end + MOST_ENTRIES_AHEAD))
+            n_weighted = 0
+            for j in range(GROUP):
+                n_weighted += weight_of(values[j], implicit) != 0
+            if n_weighted:
+                dot_each(factors, x, width, scores)
+            elif not with_targets:  # a confidence of 1 adds nothing to A
+                continue
             for j in range(GROUP):  # the compiler makes one vector of this, if all its types are 32 bits wide
                 weight = weight_of(values[j], implicit)
                 target = target_of(values[j], implicit)
                 amounts[j] = weight * scores[j] - target_share * target if <int>j < <int>count else <float>0
                 weight_sums[j] += weight if <int>j < <int>count else <float>0
             add_each(factors, amounts, width, out)
-            entry += count
         if with_targets:
             for j in range(GROUP):
                 total_weight += weight_sums[j]
         return total_weight
 
-    cdef bint conjugate_gradients(self, Py_ssize_t row, int worker) noexcept nogil:
+    cdef bint conjugate_gradients(self, Py_ssize_t row, AlsWorkspace* work, int worker) noexcept nogil:
         """Iterate for about the time that elimination would take. Return whether the row needs no more."""
         cdef Py_ssize_t width = self.width, k, n_steps
-        cdef AlsWorkspace work = self.workspaces[worker]
         cdef float* x = &self.own[row, 0]
-        cdef float total_weight = max(self.apply(row, x, True, work.residual), 0.0)
+        cdef float total_weight = max(self.apply(row, x, True, work.residual, work), 0.0)
         cdef float alpha, beta, estimate, tiny = 1e-30
         for k in range(width):
             estimate = self.diagonal[k] + total_weight * self.mean_squares[k]
@@ -215,9 +246,11 @@ cdef class AlsSolver(Job):
         for n_steps in range(2 * width):
             if not rho > rounding:
                 break
-            if n_steps >= LEAST_STEPS and (self.has_converged(x, &self.workspaces[worker]) or self.cancelled(worker)):
+            if n_steps >= self.least_steps and self.has_converged(x, work):
                 return True
-            self.apply(row, work.direction, False, work.image)
+            if n_steps % 4 == 3 and self.cancelled(worker):
+                return True
+            self.apply(row, work.direction, False, work.image, work)
             curvature = dot(work.direction, work.image, width)
             if not curvature > 0:
                 break
@@ -232,7 +265,7 @@ cdef class AlsSolver(Job):
             beta = rho / last_rho
             for k in range(width):
                 work.direction[k] = work.preconditioned[k] + beta * work.direction[k]
-        return self.has_converged(x, &self.workspaces[worker])
+        return self.has_converged(x, work)
 
     cdef bint has_converged(self, const float* x, const AlsWorkspace* work) noexcept nogil:
         """The loss is r' A^-1 r above its least, for the residual r. With no negative weight, r' D^-1 r bounds that."""
