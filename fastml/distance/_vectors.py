@@ -48,7 +48,7 @@ def _by_quadratic_form(name: str, u: ArrayLike, v: ArrayLike, argument: str, giv
             square = gaps @ (M @ gaps if M.ndim == 2 else gaps / M)
         positive = M if M.ndim == 1 else M.diagonal()
         if 1e-200 < square < 1e200 and 0 < positive.min() <= positive.max() < math.inf:
-            return np.sqrt(square)
+            return np.float64(math.sqrt(square))
     return _between(name, x, y, None, **{argument: M})
 
 

@@ -14,6 +14,6 @@ cdef class PointSketches(PointCodes):
 
     cdef void project(self, const ShortCode** codes, double sign, double* sketches) noexcept nogil
     cdef void sketch_chunk(self, Py_ssize_t chunk, int worker) noexcept nogil
-    cdef void set_centre(
+    cdef void sketch_centre(
         self, CodedCentres* centres, Py_ssize_t place, const ShortCode* negated, ShortCode* buffer
     ) noexcept nogil

@@ -94,7 +94,7 @@ cdef class PointSketches(PointCodes):
             encode(&self.grid, sketches + j % HEIGHT * SKETCH_FEATURES, 1, out)  # no lower bound needs the excess
             out.residual += codes[j].residual + ROUNDING
 
-    cdef void set_centre(
+    cdef void sketch_centre(
         self, CodedCentres* centres, Py_ssize_t place, const ShortCode* negated, ShortCode* buffer
     ) noexcept nogil:
         """Sketch a centre from its `negated` code. `buffer` is room for a sketch."""

@@ -223,7 +223,7 @@ cdef class Yinyang(Assignment):
             if self.bounds.drift[centre] or not self.has_bounds:
                 set_centre(&self.coded, place, &self.codes.grid, centres + centre * self.d, code)
                 if self.sketches is not None:
-                    self.sketches.set_centre(&self.sketched, place, code, self.chunks[worker].sketch_buffers.centre)
+                    self.sketches.sketch_centre(&self.sketched, place, code, self.chunks[worker].sketch_buffers.centre)
 
     cdef void filter_chunk(self, Py_ssize_t number, int worker) noexcept nogil:
         """One round, for one chunk of rows."""
