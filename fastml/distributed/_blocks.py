@@ -3,24 +3,27 @@
 import copy
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import dask
 import dask.array
 import numpy as np
+from dask.callbacks import Callback
 
 from fastml._core.data.frames import has, is_categorical, is_frame, is_text, stored_columns
 from fastml._core.data.validation import Array, as_array, as_matrix, as_weights, exact_array
 from fastml._core.estimator import Estimator, as_sample_weight
+from fastml._core.runtime.progress import progress
 from fastml._core.runtime.threads import threads
 
 _FAN_IN = 16
 
 
-def _alone(function: Callable[..., Any], first_row: int | None, *arguments: Any) -> Any:
-    """Dask runs a task on each core, so a task keeps to one thread."""
+def _alone(function: Callable[..., Any], first_row: int | None, n_jobs: int | None, *arguments: Any) -> Any:
+    """Dask runs a task on each core, so a task keeps to one thread unless `n_jobs` says otherwise."""
     try:
-        with threads(1):
+        with threads(1 if n_jobs is None else n_jobs):
             return function(*arguments)
     except ValueError as error:
         if first_row:
@@ -32,8 +35,19 @@ def _on_array(function: Callable[..., Any], name: str, block: Any, *arguments: A
     return function(as_array(block, name), *arguments)
 
 
-def task(function: Callable[..., Any], *arguments: Any, first_row: int | None = None) -> Any:
-    return dask.delayed(functools.partial(_alone, function, first_row), name=None, pure=False)(*arguments)
+def task(function: Callable[..., Any], *arguments: Any, first_row: int | None = None, n_jobs: int | None = None) -> Any:
+    return dask.delayed(functools.partial(_alone, function, first_row, n_jobs), name=None, pure=False)(*arguments)
+
+
+def computed(*lazy: Any, verbose: int, label: str) -> tuple[Any, ...]:
+    """`dask.compute`, with a bar that counts the tasks. A cluster does not report them, so its bar fills at the end."""
+    with progress(verbose, label, nested=False) as report:
+
+        def count(key: Any, result: Any, graph: Any, state: dict[str, Any], worker: Any) -> None:
+            report(done := len(state["finished"]), done + sum(len(state[s]) for s in ("waiting", "ready", "running")))
+
+        with Callback(posttask=count) if verbose else nullcontext():
+            return tuple(dask.compute(*lazy))
 
 
 def shared(value: Any) -> Any:
@@ -66,14 +80,14 @@ def _refuse_text(frame: Any, name: str) -> None:
 
 
 class Blocks:
-    """The blocks that have rows."""
+    """The blocks that have rows. `n_jobs` is the number of threads for each task of `map`."""
 
-    def __init__(self, X: Any, name: str = "X") -> None:
+    def __init__(self, X: Any, name: str = "X", n_jobs: int | None = None) -> None:
         if is_lazy(X) and is_frame(X):
             _refuse_text(X, name)
         X = _sized(X) if is_lazy(X) else dask.array.from_array(as_matrix(X, name), chunks=("auto", -1), name=False)
         as_matrix(np.broadcast_to(np.zeros((), X.dtype), [min(size, 1) for size in X.shape]), name)
-        self.array, self.name = X.rechunk({1: -1}), name
+        self.array, self.name, self.n_jobs = X.rechunk({1: -1}), name, n_jobs
         self.n, self.d = X.shape
         sizes = np.array(self.array.chunks[0])
         self._filled = sizes.nonzero()[0]
@@ -94,7 +108,8 @@ class Blocks:
         on_array = functools.partial(_on_array, function, self.name)
         columns = [argument if isinstance(argument, list) else [argument] * len(self.parts) for argument in arguments]
         return [
-            task(on_array, *row, first_row=start) for start, *row in zip(self.starts, self.parts, *columns, strict=True)
+            task(on_array, *row, first_row=start, n_jobs=self.n_jobs)
+            for start, *row in zip(self.starts, self.parts, *columns, strict=True)
         ]
 
     def stack(self, results: Sequence[Any], dtype: Any, *row_shape: int) -> Any:

@@ -150,7 +150,7 @@ class LinearRegression(linear_model.LinearRegression):
         -------
         {self}
         """
-        centred, blocks = self._is_centred(), Blocks(X)
+        centred, blocks = self._is_centred(), Blocks(X, n_jobs=self.n_jobs)
         if not is_lazy(y):
             y = as_targets(y, blocks.n)
         samples = _stand_in(X, blocks, y, sample_weight, centred)

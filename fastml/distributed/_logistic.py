@@ -228,7 +228,7 @@ class LogisticRegression(linear_model.LogisticRegression):
                 "An L1 penalty needs the data on one machine, as its solver reads a few columns many times. "
                 "Use fastml.linear_model.LogisticRegression."
             )
-        blocks = Blocks(X)
+        blocks = Blocks(X, n_jobs=self.n_jobs)
         with progress(self.verbose, type(self).__name__, nested=False) as report:
             problem, classes = self._pose(X, blocks, y, sample_weight, settings)
             previous = self._previous(len(classes), blocks.d)

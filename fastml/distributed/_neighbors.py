@@ -1,4 +1,4 @@
-"""Nearest neighbours over blocks: the k nearest of each block, merged."""
+"""Nearest neighbours over blocks: the neighbours in each block, merged."""
 
 from __future__ import annotations
 
@@ -14,15 +14,16 @@ from fastml._core.data.targets import as_classes
 from fastml._core.data.validation import Array, as_array, as_integer, as_weights, require_choice
 from fastml._core.estimator import Classifier, Estimator, as_sample_weight, public
 from fastml._core.geometry.matrices import unless_known
-from fastml._core.geometry.metric import canonical_name
-from fastml._core.geometry.search import Search, without_own
+from fastml._core.geometry.metric import canonical_name, is_inner_product
+from fastml._core.geometry.search import Search, runs_without_own, without_own
 from fastml._core.storage import State, Upgrades
-from fastml.distributed._blocks import Blocks, blocks_like_fitted, checked_weights, is_lazy, merged, task
+from fastml.distributed._blocks import Blocks, blocks_like_fitted, checked_weights, computed, is_lazy, merged, task
 from fastml.distributed._glossary import documented as common
-from fastml.neighbors._queries import as_n_neighbors, effective_metric
+from fastml.neighbors._queries import as_n_neighbors, as_radii, effective_metric, split_runs
 from fastml.neighbors._votes import require_vote_weights, vote_shares, vote_winners, votes_for
 
 Found = tuple[Array, Array]  # distances, and the neighbours' indices or classes
+Runs = tuple[Array, Array, Array]  # distances, indices, and where each query's run of them starts
 
 documented = common.extended("""
 n_neighbors : int, default=5
@@ -34,9 +35,9 @@ leaf_size : int, default=30
 p : float, default=2
     The power of the Minkowski metric.
 n_jobs : int, default=None
-    It changes nothing, as Dask runs the tasks, each on one thread.
+    The number of threads in each task. None is one, since Dask runs a task on each core.
 verbose : bool or int, default=False
-    It changes nothing, as searches are lazy. Dask's own progress bar and dashboard show them.
+    Whether to show a progress bar for a search whose result is not lazy. It needs the `progress` extra.
 n_samples_fit_ : int
     The number of fitted points.
 """)
@@ -69,6 +70,30 @@ def _merge(k: int, *parts: Found) -> Found:
     return np.take_along_axis(distances, order, axis=1), np.take_along_axis(names, order, axis=1)
 
 
+def _within(block: Array, start: int, queries: Array, radius: Array, metric: Any, arguments: Any) -> Runs:
+    search = Search(as_array(block, "X", half=True), metric, arguments)
+    distances, indices, starts = search.within(as_array(queries, "X"), np.full(len(queries), radius), False)
+    return distances, indices + start, starts
+
+
+def _merge_runs(*parts: Runs, by_distance: bool = False) -> Runs:
+    """A stable sort of parts in order keeps each run in order of index, or of distance and then index."""
+    distances, indices, starts = zip(*parts, strict=True)
+    rows = np.concatenate([np.arange(len(each) - 1).repeat(np.diff(each)) for each in starts])
+    joined = np.concatenate(distances)
+    order = np.lexsort((joined, rows) if by_distance else (rows,))
+    return joined[order], np.concatenate(indices)[order], np.sum(starts, axis=0)
+
+
+def _split(runs: Runs, first_own: int | None, by_distance: bool) -> Found:
+    """An array for each query. If the queries are fitted points, from `first_own` on, each loses itself."""
+    distances, indices, starts = _merge_runs(runs, by_distance=by_distance)
+    if first_own is not None:
+        distances, indices, starts = runs_without_own(distances, indices - first_own, starts)
+        indices += first_own
+    return split_runs(distances, starts), split_runs(indices, starts)
+
+
 def _with_hints(state: State) -> State:
     """Format 3 lacks the parameters that change no result, and has no sample weights."""
     state = {"algorithm": "auto", "leaf_size": 30, "n_jobs": None, "verbose": False} | state
@@ -91,6 +116,8 @@ class BlockNeighborsBase(Estimator):
     metric: Any
     p: float | None
     metric_params: Mapping[str, Any] | None
+    n_jobs: int | None
+    verbose: bool
 
     def _restore(self) -> None:
         self._blocks = Blocks(self._array)
@@ -100,6 +127,8 @@ class BlockNeighborsBase(Estimator):
         if self.n_neighbors is not None:
             as_integer(self.n_neighbors, "n_neighbors", 1)
         metric, arguments = effective_metric(self.metric, self.p, self.metric_params)
+        if metric == "precomputed":
+            raise ValueError("metric='precomputed' needs the distances on one machine: use fastml.neighbors.")
         name = unless_known(metric) if callable(metric) else canonical_name(metric)
         if name in ("seuclidean", "mahalanobis") and all(value is None for value in arguments.values()):
             raise ValueError(f"{name} needs V or VI in metric_params here: no one block can estimate it.")
@@ -115,9 +144,13 @@ class BlockNeighborsBase(Estimator):
         search = functools.partial(_nearest, k=k, metric=metric, arguments=arguments)
         blocks = list(zip(self._blocks.parts, names, self._weights or [None] * len(names), strict=True))
         return [
-            merged([task(search, *block, asked) for block in blocks], functools.partial(_merge, k))
+            merged([task(search, *block, asked, n_jobs=self.n_jobs) for block in blocks], functools.partial(_merge, k))
             for asked in queries.parts
         ]
+
+    def _delivered(self, X: Any, *results: Any) -> tuple[Any, ...]:
+        """The results, computed if the queries X are in memory."""
+        return results if X is None or is_lazy(X) else computed(*results, verbose=self.verbose, label="neighbours")
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """Find the nearest fitted points to each query.
@@ -146,12 +179,16 @@ class BlockNeighborsBase(Estimator):
         found = self._find(queries, k + n_own, self._blocks.starts)
         if X is None:
             found = [task(_without_own, part, start) for part, start in zip(found, queries.starts, strict=True)]
-        results = tuple(
-            queries.stack([task(operator.itemgetter(which), part) for part in found], dtype, k)
-            for which, dtype in enumerate((np.float64, np.intp))
-        )
-        results = results if X is None or is_lazy(X) else dask.compute(*results)
+        results = self._delivered(X, *_stacked(queries, found, (np.float64, np.intp), k))
         return results if return_distance else results[1]
+
+
+def _stacked(queries: Blocks, found: list[Any], dtypes: tuple[Any, Any], *row_shape: int) -> list[Any]:
+    """The lazy distances and indices, from a task of both for each block of queries."""
+    return [
+        queries.stack([task(operator.itemgetter(which), part) for part in found], dtype, *row_shape)
+        for which, dtype in enumerate(dtypes)
+    ]
 
 
 def _without_own(found: Found, start: int) -> Found:
@@ -167,7 +204,7 @@ class NearestNeighbors(BlockNeighborsBase):
     ----------
     {n_neighbors}
     radius : float, default=1.0
-        It changes nothing, as there is no search by radius here.
+        The greatest distance to a neighbour in `radius_neighbors`.
     {algorithm, leaf_size}
     {metric}, default="minkowski"
     {p, metric_params, n_jobs, verbose}
@@ -185,6 +222,7 @@ class NearestNeighbors(BlockNeighborsBase):
     [[2, 1]]
     """
 
+    radius: float
     _upgrades: ClassVar[Upgrades] = {3: lambda state: {"radius": 1.0} | state}
 
     def __init__(
@@ -213,8 +251,45 @@ class NearestNeighbors(BlockNeighborsBase):
         -------
         {self}
         """
-        blocks = Blocks(X)
+        blocks = Blocks(X, n_jobs=self.n_jobs)
         return self._fit(X, blocks, *checked_weights(blocks, None))
+
+    def radius_neighbors(
+        self, X: Any = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False
+    ) -> Any:
+        """Find the fitted points within a distance of each query.
+
+        Parameters
+        ----------
+        X : Dask array or array-like of shape (n_queries, n_features), default=None
+            The queries. By default they are the fitted points, and none is its own neighbour.
+        radius : float or array-like of shape (n_queries,), default=None
+            The greatest distance to a neighbour, for all the queries or for each. None is the estimator's own.
+        return_distance : bool, default=True
+            Whether to return the distances too.
+        sort_results : bool, default=False
+            Whether each query's neighbours come nearest first, and not in the order of their indices.
+
+        Returns
+        -------
+        distances : Dask array or ndarray of shape (n_queries,)
+            For each query, an array of its neighbours' distances. They are left out unless `return_distance` is set.
+        indices : Dask array or ndarray of shape (n_queries,)
+            For each query, an array of their rows among the fitted points. Both results are lazy unless X is in memory.
+        """
+        self._require_fitted()
+        queries = self._blocks if X is None else blocks_like_fitted(self, X)
+        metric, arguments = self._search
+        radius = self.radius if radius is None else radius
+        radii = as_radii(radius, 1 if np.isscalar(radius) else queries.n, is_inner_product(metric))
+        search = functools.partial(_within, metric=metric, arguments=arguments)
+        blocks, found = list(zip(self._blocks.parts, self._blocks.starts, strict=True)), []
+        for asked, start, size in zip(queries.parts, queries.starts, queries.sizes, strict=True):
+            own = radii if len(radii) == 1 else radii[start : start + size]
+            runs = merged([task(search, *block, asked, own, n_jobs=self.n_jobs) for block in blocks], _merge_runs)
+            found.append(task(_split, runs, start if X is None else None, sort_results))
+        results = self._delivered(X, *_stacked(queries, found, (object, object)))
+        return results if return_distance else results[1]
 
 
 def _as_labels(labels: Any) -> Array:
@@ -316,7 +391,7 @@ class KNeighborsClassifier(Classifier, BlockNeighborsBase):
         {self}
         """
         require_vote_weights(self.weights, self.metric)
-        blocks = Blocks(X)
+        blocks = Blocks(X, n_jobs=self.n_jobs)
         labels = blocks.alongside(y if is_lazy(y) else as_classes(y, blocks.n), "y")
         weights, n_present = checked_weights(blocks, sample_weight)
         classes = np.unique(np.concatenate(dask.compute(*blocks.map(_classes_in, labels, weights))))
@@ -345,7 +420,7 @@ class KNeighborsClassifier(Classifier, BlockNeighborsBase):
         """
         queries = blocks_like_fitted(self, X)
         result = queries.stack(self._votes(queries, vote_shares), np.float64, len(self.classes_))
-        return result if is_lazy(X) else result.compute()
+        return self._delivered(X, result)[0]
 
     def predict(self, X: Any) -> Any:
         """Predict the classes.
@@ -361,7 +436,7 @@ class KNeighborsClassifier(Classifier, BlockNeighborsBase):
         """
         queries = blocks_like_fitted(self, X)
         result = queries.stack(self._predictions(queries), self.classes_.dtype)
-        return result if is_lazy(X) else result.compute()
+        return self._delivered(X, result)[0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Judge the predictions.
@@ -380,7 +455,6 @@ class KNeighborsClassifier(Classifier, BlockNeighborsBase):
             sample_weight = np.full(queries.n, sample_weight)
         labels, weights = queries.alongside(y, "y"), queries.alongside(sample_weight, "sample_weight")
         blocks = zip(queries.starts, self._predictions(queries), labels, weights, strict=True)
-        scores, totals = np.transpose(
-            dask.compute(*(task(_score, *parts, first_row=start) for start, *parts in blocks))
-        )
+        scored = (task(_score, *parts, first_row=start) for start, *parts in blocks)
+        scores, totals = np.transpose(computed(*scored, verbose=self.verbose, label="neighbours"))
         return float(np.average(scores, weights=as_sample_weight(totals, len(totals))))

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import sample
 
 from fastml import cluster, decomposition, distributed, linear_model, neighbors
+from fastml._kernels.base import pool
 from fastml.preprocessing import TableEncoder
 
 pytestmark = pytest.mark.any_isa
@@ -46,7 +47,16 @@ def test_the_same_parameters(twin):
     ours, theirs = getattr(distributed, twin.__name__), twin().get_params()
     assert {name for name, value in theirs.items() if ours().get_params()[name] != value} <= {"init"}
     ours(**theirs).fit(lazy(GRID), Y[:270])
-    for name in ("fit", "fit_predict", "fit_transform", "predict", "score", "kneighbors", "summary"):
+    for name in (
+        "fit",
+        "fit_predict",
+        "fit_transform",
+        "predict",
+        "score",
+        "kneighbors",
+        "radius_neighbors",
+        "summary",
+    ):
         if hasattr(twin, name):
             first, second = (list(inspect.signature(getattr(kind, name)).parameters) for kind in (ours, twin))
             assert first == second
@@ -107,11 +117,55 @@ def test_spherical_k_means(weights, tol):
         (distributed.KMeans(metric="cityblock"), "metric"),
         (distributed.KMeans(metric="cosine"), "row 5 .* all zeros.* from row 100"),
         (distributed.NearestNeighbors(algorithm="quick"), "algorithm"),
+        (distributed.NearestNeighbors(metric="precomputed"), "use fastml.neighbors"),
+        (distributed.NearestNeighbors(n_jobs=0), "n_jobs"),
     ],
 )
 def test_bad_parameters(model, cause):
     with pytest.raises(ValueError, match=cause):
         model.fit(lazy(X * (np.arange(300) != 105)[:, None]))
+
+
+@pytest.mark.parametrize("sort_results", [False, True])
+@pytest.mark.parametrize(
+    ("options", "radius"), [({"radius": 0}, None), ({"p": 1}, np.arange(300) % 3), ({"metric": "inner_product"}, -4)]
+)
+def test_neighbours_within_a_radius(options, radius, sort_results):
+    points = X.round()  # so that there are duplicates and ties
+    ours = distributed.NearestNeighbors(**options).fit(da.from_array(points, chunks=((1, 0, 199, 100), 4)))
+    single = neighbors.NearestNeighbors(**options).fit(points)
+    for queries, asked in ((None, None), (points[::-1], points[::-1]), (points[::-1], lazy(points[::-1]))):
+        found = dask.compute(*ours.radius_neighbors(asked, radius, sort_results=sort_results))
+        expected = single.radius_neighbors(queries, radius, sort_results=sort_results)
+        assert [list(map(list, part)) for part in found] == [list(map(list, part)) for part in expected]
+    assert ours.radius_neighbors(points[:1], 1, return_distance=False).shape == (1,)
+    with pytest.raises(ValueError, match="radius"):
+        ours.radius_neighbors(points, [1, 2])
+
+
+@pytest.mark.parametrize(("n_jobs", "expected"), [(None, 1), (3, 3)])
+def test_n_jobs_is_the_threads_of_a_task(n_jobs, expected):
+    counts = set()
+
+    def metric(a, b):
+        counts.add(pool.thread_limit.get())
+        return 1.0
+
+    model = distributed.NearestNeighbors(metric=metric, n_jobs=n_jobs).fit(lazy(X))
+    model.kneighbors(X[:1])
+    model.radius_neighbors(X[:1])
+    assert counts == {expected}
+    for kind in (distributed.LinearRegression, distributed.LogisticRegression):
+        with pytest.raises(ValueError, match="n_jobs"):
+            kind(n_jobs=0).fit(lazy(X), Y)
+
+
+@pytest.mark.parametrize("verbose", [False, True])
+def test_a_search_shows_its_progress(verbose, capsys):
+    model = distributed.KNeighborsClassifier(verbose=verbose).fit(lazy(X), Y)
+    for search in (model.kneighbors, model.predict, model.predict_proba, lambda X: model.score(lazy(X), Y)):
+        search(X)
+        assert ("neighbours: 100%" in capsys.readouterr().err) == verbose
 
 
 @pytest.mark.parametrize("votes", ["uniform", "distance"])
