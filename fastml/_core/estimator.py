@@ -71,6 +71,10 @@ def _column_names(X: Any) -> Array | None:
     return None
 
 
+def _has_parameters(value: Any) -> bool:
+    return hasattr(value, "get_params") and not isinstance(value, type)
+
+
 class Estimator(BaseEstimator):  # type: ignore[misc]
     """Parameters are the arguments of `__init__`, kept as given. Fitted state is set in one step, by `_commit`."""
 
@@ -91,13 +95,18 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         Parameters
         ----------
         deep : bool, default=True
-            It changes nothing: the parameters of a nested estimator are not listed.
+            Whether to add the parameters of any parameter that has its own, such as a kernel object, under names like
+            ``kernel__length_scale``.
 
         Returns
         -------
         params : dict
         """
-        return {name: getattr(self, name) for name in sorted(inspect.signature(type(self)).parameters)}
+        params = {name: getattr(self, name) for name in sorted(inspect.signature(type(self)).parameters)}
+        for name, value in list(params.items()) if deep else ():
+            if _has_parameters(value):
+                params |= {f"{name}__{inner}": setting for inner, setting in value.get_params().items()}
+        return params
 
     def set_params(self, **params: Any) -> Self:
         """Change parameters. They take effect at the next `fit`.
@@ -105,24 +114,31 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         Parameters
         ----------
         **params
-            The new values, by name.
+            The new values, by the names that `get_params` gives.
 
         Returns
         -------
         self : object
             This estimator.
         """
-        if unknown := params.keys() - self.get_params().keys():
-            raise ValueError(
-                f"Invalid parameter {min(unknown)!r} for {type(self).__name__}; it has {', '.join(self.get_params())}."
-            )
-        for name, value in params.items():
-            setattr(self, name, value)
+        own = self.get_params(deep=False)
+        nested: dict[str, dict[str, Any]] = {}
+        for name in sorted(params.keys() - own.keys()):
+            outer, _, inner = name.partition("__")
+            if outer not in own or not _has_parameters(params.get(outer, own[outer])):
+                raise ValueError(
+                    f"Invalid parameter {name!r} for {type(self).__name__}; it has {', '.join(own) or 'none'}."
+                )
+            nested.setdefault(outer, {})[inner] = params[name]
+        for outer, settings in nested.items():
+            params.get(outer, own[outer]).set_params(**settings)
+        for name in params.keys() & own.keys():
+            setattr(self, name, params[name])
         return self
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         defaults = inspect.signature(type(self)).parameters
-        changed = {name: repr(value) for name, value in self.get_params().items()}
+        changed = {name: repr(value) for name, value in self.get_params(deep=False).items()}
         listed = ", ".join(f"{name}={text}" for name, text in changed.items() if text != repr(defaults[name].default))
         return f"{type(self).__name__}({listed})"
 

@@ -110,7 +110,9 @@ class Adapter:
     def peer_parameters(self, twin: Any) -> dict[str, Any]:
         """The model's, for `backend.to_sklearn`: those that the user has set."""
         changed = {
-            name: value for name, value in twin.get_params().items() if not _is_same(value, self.own_defaults[name])
+            name: value
+            for name, value in twin.get_params(deep=False).items()
+            if not _is_same(value, self.own_defaults[name])
         }
         if lacking := changed.keys() - self.defaults.keys() - {*self.fit_only, "verbose", "n_jobs"}:
             raise Unsupported(f"scikit-learn's class has no parameter {min(lacking)}")

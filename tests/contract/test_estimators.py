@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from samples import sample
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
+from sklearn.gaussian_process.kernels import RBF
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
@@ -41,6 +42,7 @@ from fastml.mixture import GaussianMixture
 from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from fastml.neural_network import MLPClassifier, MLPRegressor
 from fastml.preprocessing import StandardScaler
+from fastml.recommend import ExplicitALS, ImplicitALS, MostPopular
 from fastml.svm import SVC, SVR, LinearSVC, LinearSVR
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
@@ -186,3 +188,27 @@ def test_pipelines_and_parameters():
         KMeans().set_params(k=3)
     with pytest.raises(NotFittedError):
         KMeans().predict(X)
+
+
+def test_a_search_reaches_the_parameters_of_a_kernel_object():
+    X = sample("normal", 90, 2)
+    model = SVC(kernel=RBF(2.0))
+    assert model.get_params()["kernel__length_scale"] == 2
+    assert repr(model) == "SVC(kernel=RBF(length_scale=2))"
+    search = GridSearchCV(model, {"kernel__length_scale": [1e-3, 1.0]}, cv=2).fit(X, X[:, 0] > 0)
+    assert search.best_estimator_.kernel.length_scale == 1
+    assert model.kernel.length_scale == 2
+    assert SVC().set_params(kernel__length_scale=3, kernel=RBF()).kernel.length_scale == 3
+    for name in ("C__size", "kernel__size", "size__C"):
+        with pytest.raises(ValueError, match="Invalid parameter"):
+            model.set_params(tol=1, **{name: 1})
+    assert model.tol != 1
+
+
+@pytest.mark.parametrize("model", [ImplicitALS(2), ExplicitALS(2), MostPopular()], ids=repr)
+def test_a_recommender_clones_pickles_and_needs_a_fit(model):
+    with pytest.raises(NotFittedError):
+        model.recommend(0)
+    fitted = clone(model).fit(np.arange(60) % 7, np.arange(60) % 23, 1 + np.arange(60) % 5)
+    assert clone(fitted).get_params() == model.get_params()
+    assert_array_equal(pickle.loads(pickle.dumps(fitted)).recommend(0), fitted.recommend(0))
