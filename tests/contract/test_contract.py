@@ -32,7 +32,7 @@ from fastml.linear_model import LinearRegression
 from fastml.metrics import pairwise_distances
 from fastml.neighbors import NearestNeighbors
 from fastml.neural_network import MLPRegressor
-from fastml.recommend import ExplicitALS, ImplicitALS
+from fastml.recommend import ExplicitALS, ImplicitALS, MostPopular
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastml._core.estimator.ConvergenceWarning")
 
@@ -44,6 +44,7 @@ CALLS = {name: entry.call for name, entry in ENTRIES.items()}
 ALL_CALLS = CALLS | {
     "ImplicitALS": lambda X: ImplicitALS(8, max_iter=2, random_state=0).fit(*ratings(X)).recommend(0).scores,
     "ExplicitALS": lambda X: ExplicitALS(8, max_iter=2, random_state=0).fit(*ratings(X)).recommend(0).scores,
+    "MostPopular": lambda X: MostPopular().fit(*ratings(X)).evaluate(np.arange(211), np.arange(211)).ndcg,
     "solve": lambda X: knapsack.solve(abs(X[:, 0]) + 1, abs(X[:, 1]), len(X)).items,
     "subset_sums": lambda X: subsets.subset_sums(X[: int(np.log2(len(X))) + 8, 0]),
     "cophenet": lambda X: cophenet(linkage(X)),

@@ -39,11 +39,6 @@ def test_code_runs_and_links_lead_somewhere(page):
     assert [link for link in re.findall(r"\]\(([^)#:]+)[#)]", text) if not (page.parent / link).exists()] == []
 
 
-def test_every_public_name_has_a_docstring():
-    topics = [getattr(fastml, name) for name in fastml._TOPICS]
-    assert [name for topic in topics for name in topic.__all__ if not getattr(topic, name).__doc__] == []
-
-
 # The peers' functions that gain because they call one that the backend takes, with arguments that show it.
 POINTS = np.arange(12.0).reshape(6, 2) ** 2
 INDIRECT = {

@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from entry_points import ENTRIES
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml import threads
@@ -175,3 +176,10 @@ def test_a_damaged_matrix_is_refused():
 def test_norms_may_overflow_where_distances_do_not(metric, huge):
     X = sp.csr_array([[huge, huge, 0], [huge, huge, 1]])
     assert_array_equal(pairwise_distances(X, X.copy(), metric), [[0, 1], [1, 0]])
+
+
+@pytest.mark.parametrize("name", ["NearestNeighbors", "pairwise_distances", "DBSCAN", "TSNE"])
+def test_a_metric_for_dense_rows_names_the_remedy(name):
+    X, subject = sp.eye(40, format="csr"), ENTRIES[name].subject
+    with pytest.raises(TypeError, match=r"got 'chebyshev'\. Choose one of those, or pass X\.toarray\(\)"):
+        subject(metric="chebyshev").fit(X) if hasattr(subject, "fit") else subject(X, metric="chebyshev")
