@@ -41,3 +41,13 @@ def test_skipping_zeros(d, dtype, batch_size, n_targets, rng):
     assert_allclose(model.coefs_[0], by_entries.coefs_[0], atol=1e-5 if dtype == "f" else 1e-12)
     among_full_rows = np.vstack([X, np.ones((2400, d), dtype)])  # where nothing is skipped
     assert_array_equal(model.predict(X), model.predict(among_full_rows)[:1200])
+
+
+def test_bands_that_are_updated_together_keep_to_their_own_weights(rng):
+    X, y = rng.normal(size=(2000, 10)), rng.normal(size=2000)
+    model = MLPRegressor(hidden_layer_sizes=(60, 400), batch_size=50, max_iter=10, random_state=0)
+    with threads(1):
+        alone = model.fit(X, y).coefs_[0]
+    for n_threads in (2, 3, 7) * 3:
+        with threads(n_threads):
+            assert_array_equal(model.fit(X, y).coefs_[0], alone)

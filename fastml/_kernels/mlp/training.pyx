@@ -385,7 +385,7 @@ cdef class NetworkTraining(Network):
         cdef Py_ssize_t i, j
         if band.layer:
             for j in range(layer.n_out):
-                for i in range(band.top, min(band.top + CHUNK, layer.n_in)):
+                for i in range(band.top, min(band.top + band.count, layer.n_in)):
                     put(transposed_weights, j, i, get(layer.weights, i, j))
 
 
