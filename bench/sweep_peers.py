@@ -45,6 +45,17 @@ def patched_in(patcher: str, *packages: str) -> Find:
     return find
 
 
+def without_positive(find: Find) -> Find:
+    """For aoclda, whose linear models accept `positive=True` and ignore it."""
+
+    def make(path: str, *arguments: Any, **options: Any) -> Any:
+        if options.get("positive"):
+            raise LookupError("positive")
+        return find(path)(*arguments, **options)
+
+    return lambda path: partial(make, path)
+
+
 def knapsack_by_highs(values: Array, weights: Array, capacity: Array) -> int:
     return by_highs(values, np.atleast_2d(weights), capacity, None)
 
@@ -111,7 +122,7 @@ LIBRARIES: dict[str, Find] = {
     "scipy": in_scipy,
     "sklearn": in_sklearn,
     "sklearnex": patched_in("sklearnex.patch_sklearn", "sklearnex", "daal4py"),
-    "aoclda": patched_in("aoclda.sklearn.skpatch", "aoclda"),
+    "aoclda": without_positive(patched_in("aoclda.sklearn.skpatch", "aoclda")),
     "faiss": {"neighbors.NearestNeighbors": FaissNeighbors}.__getitem__,
     "fastcluster": {"hierarchy.linkage": fastcluster_linkage}.__getitem__,
     "hdbscan_rs": {"cluster.HDBSCAN": rust_hdbscan}.__getitem__,

@@ -8,11 +8,11 @@ from typing import Any, overload
 import numpy as np
 
 from fastml._core.data.validation import Array, as_integer, as_vector
-from fastml._core.linalg.samples import dot
 from fastml._core.runtime.limits import require_memory
 from fastml._kernels.arrays.extent import extent
 from fastml._kernels.hierarchy.dendrogram import Dendrogram
 from fastml._kernels.hierarchy.dendrogram_tables import cophenetic, inconsistency
+from fastml._kernels.linalg.thin import dot
 from fastml.hierarchy._checks import as_inconsistency, as_tree
 from fastml.hierarchy._glossary import documented
 

@@ -4,9 +4,10 @@ import numpy as np
 
 from fastml._core.data.validation import Array
 from fastml._core.linalg.factor import factorise
-from fastml._core.linalg.samples import Samples, affine, dot
+from fastml._core.linalg.samples import Samples, affine
 from fastml._core.linalg.scatter import Scatter, Targets, measure_regression, row_products
 from fastml._core.runtime.limits import require_memory
+from fastml._kernels.linalg.thin import dot
 from fastml.linear_model._direct import solve_wide
 
 

@@ -1,15 +1,27 @@
 """Least squares by factorising: the columns' scatter matrix for tall data, and the rows' for wide."""
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml._core.data.resolution import SINGLE
 from fastml._core.data.validation import Array
-from fastml._core.linalg.factor import EPSILON, NEGLIGIBLE, Factor, by_cholesky, factorise, rounding_along, staircase
-from fastml._core.linalg.samples import Samples, dot
+from fastml._core.linalg.factor import (
+    EPSILON,
+    NEGLIGIBLE,
+    REFINABLE,
+    TRUSTED,
+    Factor,
+    by_cholesky,
+    factorise,
+    rounding_along,
+    staircase,
+)
+from fastml._core.linalg.samples import Samples
 from fastml._core.linalg.scatter import Scatter, Targets, row_products
 from fastml._kernels.linalg.residuals import residual_sums
+from fastml._kernels.linalg.thin import dot
 
 HARMLESS = 1e5  # an amplification of rounding error that leaves 11 digits
 _MOST_STEPS = 10
@@ -22,6 +34,7 @@ class Fit(NamedTuple):
     samples: Samples
     coef: Array  # d x targets
     intercept: Array
+    mean: Array  # of the features, at which the intercept makes the prediction right
     rank: int | None = None
     root: Array | None = None  # has the singular values of the centred features, in the user's units
     steps: Array | None = None
@@ -42,11 +55,11 @@ def solve_tall(scatter: Scatter, targets: Targets, alpha: float) -> tuple[Fit, F
     doubtful = (factor.amplification**2 * total > HARMLESS**2 * explained) | (residual * HARMLESS < total)
     for j in doubtful.nonzero()[0]:
         coef[:, j], intercept[j], residual[j] = _refine(scatter, factor, penalty, j, coef[:, j].copy(), intercept[j])
-    shortest = shortened(factor, coef, samples.units[:d]) if factor.null.size else coef
-    if (stored := as_stored(shortest, samples)) is not coef:
-        coef, intercept = stored, intercept + mean @ (coef - stored)
+    if factor.null.size:
+        shortest = shortened(factor, coef, samples.units[:d])
+        coef, intercept = shortest, intercept + mean @ (coef - shortest)
     root = None if alpha else factor.root * samples.units[:d]
-    return Fit(samples, coef, intercept, len(factor.root), root), factor, residual
+    return Fit(samples, coef, intercept, mean, len(factor.root), root), factor, residual
 
 
 def _refine(
@@ -99,14 +112,6 @@ def _lengths(columns: Array) -> Array:
     return np.linalg.norm(columns, axis=0)
 
 
-def as_stored(coef: Array, samples: Samples) -> Array:
-    """With the digits of float32 if X has them, so that the intercept can make up for their rounding."""
-    if not np.all(samples.precision == SINGLE):
-        return coef
-    fractions, exponents = np.frexp(coef)
-    return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
-
-
 def solve_wide(samples: Samples, alpha: float) -> Fit:
     """coef = Z'(Z Z' + alpha I)⁻¹ Y for dense deviations Z, whose features share one unit."""
     assert isinstance(samples.X, np.ndarray)
@@ -123,19 +128,30 @@ def solve_wide(samples: Samples, alpha: float) -> Fit:
     matrix = products.trace() / n * level * level.T
     matrix += products
     matrix.flat[:: n + 1] += alpha
-    factor = by_cholesky(matrix)
+    factor = by_cholesky(matrix, REFINABLE if alpha else TRUSTED)
     if factor and dot(noise, noise) / n * np.einsum("ij,ij->", factor.half, factor.half) < 1:
-        dual = factor.half @ (factor.half.T @ Y)
-        coef = (dual.T @ Z).T
+        coef = by_dual(Z, Y, factor, lambda dual: alpha * dual)
         rank = n - samples.centred
         root = None if alpha else factor.root - factor.root @ level * level.T
-        if factor.amplification > HARMLESS:
-            coef += Z.T @ (factor.half @ (factor.half.T @ (Y - Z @ coef - alpha * dual)))
     else:
         coef, root = _wide_by_svd(Z, Y, alpha, noise)
         rank = len(root)
-    coef = as_stored(coef, samples)
-    return Fit(samples, coef, y_mean - mean @ coef, rank, None if root is None else root * samples.units[0])
+    return Fit(samples, coef, y_mean - mean @ coef, mean, rank, None if root is None else root * samples.units[0])
+
+
+def by_dual(Z: Array, Y: Array, factor: Factor, damping: Callable[[Array], Array]) -> Array:
+    """Z'A, for the A with Z Z'A + damping(A) = Y. `factor` is of that system's matrix."""
+    dual = factor.half @ (factor.half.T @ Y)
+    if factor.amplification <= TRUSTED:
+        coef = (dual.T @ Z).T
+    else:  # the multipliers of repeated rows are huge, and cancel
+        zeros = np.zeros(Z.shape[1])
+        coef = np.column_stack([residual_sums(Z, column.copy(), None, zeros, 0.0, zeros)[0] for column in dual.T])
+    if factor.amplification > HARMLESS:  # each step leaves the share EPSILON * amplification of the error
+        for _ in range(int(math.log(EPSILON) / math.log(EPSILON * factor.amplification))):
+            change = factor.half @ (factor.half.T @ (Y - Z @ coef - damping(dual)))
+            dual, coef = dual + change, coef + (change.T @ Z).T
+    return coef
 
 
 def _wide_by_svd(Z: Array, Y: Array, alpha: float, noise: Array) -> tuple[Array, Array]:

@@ -9,10 +9,11 @@ from fastml._core.data.sparse import Csr
 from fastml._core.data.validation import Array
 from fastml._core.estimator import ConvergenceWarning
 from fastml._core.linalg.factor import factorise
-from fastml._core.linalg.samples import Samples, SparseDeviations, dense_columns, dot
+from fastml._core.linalg.samples import Samples, SparseDeviations, dense_columns
 from fastml._core.linalg.scatter import measure_scatter
 from fastml._kernels.linalg.cgls import Cgls
-from fastml.linear_model._direct import Fit, as_stored
+from fastml._kernels.linalg.thin import dot
+from fastml.linear_model._direct import Fit
 from fastml.linear_model._plan import MOST_SPARSE_COLUMNS, LeastSquaresPlan, plan_least_squares, trial_steps
 
 _ACCURACY = 1e-8  # of a fit that stands in for a factorised one: the most that its error can be, over its length
@@ -41,8 +42,7 @@ def solve_briefly(samples: Samples, alpha: float) -> Fit | None:
         if not solver.descend(np.ascontiguousarray(y), coef[j], scaling, np.zeros(len(live)), limit, _ACCURACY):
             return None
         steps[j] = solver.n_steps - before
-    stored = as_stored(coef.T, samples)
-    return Fit(samples, stored, y_mean - mean @ stored, steps=np.maximum(steps, 1))
+    return Fit(samples, coef.T, y_mean - coef @ mean, mean, steps=np.maximum(steps, 1))
 
 
 def solve_iteratively(samples: Samples, alpha: float, tolerance: float, max_iter: int | None) -> Fit:
@@ -57,7 +57,8 @@ def solve_iteratively(samples: Samples, alpha: float, tolerance: float, max_iter
         if shortfall:
             message = f"After {steps[j]:,} steps, conjugate gradients {shortfall}. A larger ridge penalty helps."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
-    return Fit(samples, coef, y_mean - (solver.Z.origin + solver.Z.offset) @ coef, steps=steps)
+    mean = solver.Z.origin + solver.Z.offset
+    return Fit(samples, coef, y_mean - mean @ coef, mean, steps=steps)
 
 
 class _Iteration:

@@ -19,14 +19,15 @@ import numpy as np
 
 from fastml._core.data.sparse import Csr, Matrix, dense
 from fastml._core.data.validation import Array
-from fastml._core.linalg.factor import by_cholesky, factorise
-from fastml._core.linalg.samples import Samples, SparseDeviations, affine, dense_columns, dot
+from fastml._core.linalg.factor import REFINABLE, by_cholesky, factorise
+from fastml._core.linalg.samples import Samples, SparseDeviations, affine, dense_columns
 from fastml._core.linalg.scatter import Scatter, Targets, column_products, measure_regression, row_products
 from fastml._core.runtime.limits import require_memory
 from fastml._kernels.base.pool import side_by_side
 from fastml._kernels.linalg import csr_algebra
 from fastml._kernels.linalg.deviations import transposed_product
-from fastml.linear_model._direct import HARMLESS, Fit, as_stored
+from fastml._kernels.linalg.thin import dot
+from fastml.linear_model._direct import Fit, by_dual
 
 _HARMLESS = 2e6  # an amplification of rounding error that leaves 9 digits
 _LEAST_SLACK = 1e-4  # 1 - H_ii, below which too many of its digits have cancelled
@@ -223,11 +224,10 @@ class _WideRows:
         alpha = alpha / samples.weight_unit / samples.units[0] / samples.units[0]
         if isinstance(self.Z, Csr) or not dot(self.noise, self.noise) < alpha:
             return None
-        if not (factor := by_cholesky(_damped(self.products, self.shared, alpha), HARMLESS)):
+        if not (factor := by_cholesky(_damped(self.products, self.shared, alpha), REFINABLE)):
             return None
-        dual = factor.half @ (factor.half.T @ self.Y)
-        coef = as_stored((dual.T @ self.Z).T, samples)
-        return Fit(samples, coef, samples.deviations(samples.Y)[1] - self.mean @ coef)
+        coef = by_dual(self.Z, self.Y, factor, lambda dual: alpha * (dual + self.shared @ (self.shared.T @ dual)))
+        return Fit(samples, coef, samples.deviations(samples.Y)[1] - self.mean @ coef, self.mean)
 
 
 def _survey(samples: Samples) -> tuple[Array, Array, Array, Array]:

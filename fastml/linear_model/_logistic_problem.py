@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from fastml._core.optimise.newton import Optimum
 from fastml._core.optimise.objective import Objective, Penalty
 from fastml._core.optimise.proximal import minimise_l1
 from fastml._core.optimise.risk import EmpiricalRisk, Risk, choose_origin
+from fastml._core.optimise.row_space import RowSpace, row_space_of
 from fastml._core.runtime.limits import require_memory
 from fastml._core.runtime.progress import Report
 from fastml._kernels.linalg.moments import moments
@@ -57,6 +59,10 @@ class LogisticProblem:
     def separating_value(self) -> float:
         """A misclassified row alone would lose this much, so a smaller risk proves that there is none."""
         return self.least_weight * math.log(2)
+
+    @cached_property
+    def row_space(self) -> RowSpace | None:
+        return row_space_of(self.risk, self.free)
 
     def prior(self) -> Array:
         """The theta that predicts each class's share."""
@@ -172,4 +178,10 @@ def _descend(
     tolerance, floor = settings.tolerance, 0.0
     if not settings.alpha:
         tolerance, floor = min(tolerance, _TELLING), _SURE * problem.separating_value
-    return newton.minimise(objective, theta, tolerance, settings.max_iter, floor=floor, first=first, report=report)
+    n_iter = 0
+    if settings.alpha and problem.row_space and problem.row_space.suits(objective.penalty):
+        near = problem.row_space.minimise(objective.penalty, theta, tolerance, settings.max_iter // 2)
+        theta, n_iter = near.theta, near.n_iter
+    steps_left = settings.max_iter - n_iter
+    found = newton.minimise(objective, theta, tolerance, steps_left, floor=floor, first=first, report=report)
+    return found._replace(n_iter=n_iter + found.n_iter)

@@ -16,10 +16,10 @@ from fastml._core.data.validation import Array
 from fastml._core.display import Table
 from fastml._core.estimator import public
 from fastml._core.linalg.factor import by_cholesky
-from fastml._core.linalg.samples import dot
 from fastml._core.optimise import newton
 from fastml._core.optimise.newton import Optimum
 from fastml._core.optimise.objective import Objective, Penalty
+from fastml._kernels.linalg.thin import dot
 from fastml.linear_model._inference import coefficient_table, explain, note_dependence
 from fastml.linear_model._logistic_problem import LogisticProblem
 from fastml.linear_model._logistic_span import SpanProblem

@@ -15,9 +15,10 @@ import numpy as np
 from fastml._core.data.sparse import Csr, Matrix
 from fastml._core.data.validation import Array
 from fastml._core.linalg.factor import EPSILON, by_cholesky, factorise, weighted_trace
-from fastml._core.linalg.samples import Samples, SparseDeviations, dot
+from fastml._core.linalg.samples import Samples, SparseDeviations
 from fastml._core.linalg.scatter import column_products, measure_regression
 from fastml._kernels.linalg.residuals import residual_sums
+from fastml._kernels.linalg.thin import dot
 from fastml._kernels.linear.nonnegative import nonnegative_fit
 from fastml.linear_model._direct import HARMLESS, Fit
 from fastml.linear_model._plan import affords_scatter
@@ -72,7 +73,7 @@ def solve_nonnegative(samples: Samples, alpha: float, solve: Solver) -> Fit:
         one = samples if count == 1 else samples.with_targets(np.array([j]))
         search = _Search(one, features, solve, y_mean[j], math.sqrt(y_squares[j]), None if cross is None else cross[j])
         coef[:, j], intercept[j], _ = search.minimise()
-    return Fit(samples, coef, intercept, rank)
+    return Fit(samples, coef, intercept, mean, rank)
 
 
 def _columns(X: Matrix, chosen: Array) -> Matrix:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, assert_never
 import numpy as np
 
 from fastml._core.data.names import names_of_features
+from fastml._core.data.resolution import SINGLE
 from fastml._core.data.sparse import Csr, as_any_matrix, dense
 from fastml._core.data.targets import as_targets
 from fastml._core.data.validation import (
@@ -100,9 +101,12 @@ class LeastSquares(LinearModel):
 
 def in_user_units(fit: Fit) -> tuple[Array, Array]:
     """The coefficients, a row to a target, and the intercepts from the samples' base."""
-    units, d = fit.samples.units, len(fit.coef)
-    coef = fit.coef.T if (units == 1).all() else fit.coef.T * (units[d:, None] / units[:d])
-    return coef, fit.intercept * units[d:]
+    coef, intercept, units, d = fit.coef, fit.intercept, fit.samples.units, len(fit.coef)
+    if np.all(fit.samples.precision == SINGLE):  # they will be float32, and the intercept makes up for their rounding
+        fractions, exponents = np.frexp(coef)
+        coef = np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
+        intercept = intercept + fit.mean @ (fit.coef - coef)
+    return coef.T if (units == 1).all() else coef.T * (units[d:, None] / units[:d]), intercept * units[d:]
 
 
 def model_state(samples: Samples, coef: Array, level: Array, dtype: type, vector: bool) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml._core.data.sparse import Matrix
 from fastml._core.data.validation import Array
-from fastml._core.linalg.samples import dot
+from fastml._kernels.linalg.thin import dot
 
 
 class MarginSolution(NamedTuple):

@@ -19,7 +19,7 @@ import numpy as np
 
 from fastml._core.data.sparse import Csr, Matrix
 from fastml._core.data.validation import Array
-from fastml._core.linalg.samples import dot
+from fastml._kernels.linalg.thin import dot
 from fastml._kernels.svm.newton_system import solve_semidefinite
 from fastml.svm._design import DenseDesign, SparseDesign
 

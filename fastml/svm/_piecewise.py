@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from fastml._core.data.validation import Array
-from fastml._core.linalg.samples import affine, dot
+from fastml._core.linalg.samples import affine
 from fastml._core.optimise import newton
 from fastml._core.optimise.objective import Objective, Penalty
 from fastml._core.optimise.preconditioners import Preconditioner
 from fastml._core.optimise.risk import EmpiricalRisk, choose_origin
+from fastml._kernels.linalg.thin import dot
 from fastml._kernels.loss.losses import Loss
 from fastml.svm._margin import MarginProblem, MarginSolution
 

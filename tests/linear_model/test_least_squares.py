@@ -15,7 +15,7 @@ from sklearn import linear_model as peer
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml.linear_model import GradientDescentRegressor, LinearRegression, Ridge
+from fastml.linear_model import GradientDescentRegressor, LinearRegression, Ridge, _direct
 from fastml.linear_model._summary import two_sided_p
 
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley", *(f"Wampler{i}" for i in range(1, 6))]
@@ -120,6 +120,16 @@ def test_the_shortest_fit_whatever_the_units(container, rng):
     assert_allclose(model.coef_, [1, 1, 0.2e9, 0.4e9, 1e-9], rtol=1e-9)
     assert model.rank_ == 3
     assert_array_equal(np.isnan(model.summary().standard_errors[1:]), [True] * 4 + [False])
+
+
+@pytest.mark.parametrize("scale", [3e3, 1e4, 1e5])
+@pytest.mark.parametrize("repeated", [False, True])
+def test_an_ill_conditioned_wide_ridge_is_refined_to_the_exact_fit(scale, repeated, monkeypatch, rng):
+    X, y = rng.normal(size=(8, 18)), rng.normal(size=8)
+    X = scale * X[np.arange(8) % 4] if repeated else X * np.append(3 * scale, np.ones(17))
+    monkeypatch.delattr(_direct, "_wide_by_svd")
+    expected = exact_fit(X, y, 1)[1:] * X.std(axis=0)
+    assert_allclose(Ridge().fit(X, y).coef_ * X.std(axis=0), expected, atol=1e-9 * abs(expected).max())
 
 
 def test_wide_data_keeps_small_columns(rng):

@@ -97,3 +97,21 @@ def test_working_sets_find_the_positive_columns_of_wide_data_in_one_fit(shift, m
     assert len(fits) == 1
     assert model.coef_.min() == 0
     assert (X.T @ (y - model.predict(X))).max() < 1e-11
+
+
+def test_a_perfect_float32_fit_ends_the_search_for_positive_columns(monkeypatch, rng):
+    X, y = rng.standard_t(2, (36, 700)).astype(np.float32), rng.normal(size=36)
+    fits, solve = [], _regression.solve_tall
+    monkeypatch.setattr(_regression, "solve_tall", lambda *arguments: fits.append(1) or solve(*arguments))
+    assert_allclose(LinearRegression(positive=True).fit(X, y).predict(X), y, atol=1e-3)
+    assert len(fits) <= 3
+
+
+@pytest.mark.parametrize("options", [{"positive": True}, {"solver": "sparse_cg"}])
+def test_every_plans_intercept_makes_up_for_float32_coefficients(options, monkeypatch, rng):
+    X = (rng.normal(size=(2000, 30)) + 1e4 * (-1) ** np.arange(30)).astype(np.float32)
+    y = X.sum(axis=1, dtype=float) / 3
+    if "solver" in options:
+        monkeypatch.setattr(_regression, "plan_least_squares", lambda *_: LeastSquaresPlan.CONJUGATE_GRADIENTS)
+    model = Ridge(1.0, **options).fit(sparse.csr_array(X), y)
+    assert abs(np.mean(X.astype(float) @ model.coef_ + model.intercept_ - y)) < 2e-6

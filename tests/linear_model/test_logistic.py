@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastml
 from fastml._core.estimator import ConvergenceWarning
+from fastml._core.optimise import newton
 from fastml.linear_model import LogisticRegression, LogisticRegressionCV
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -57,6 +58,23 @@ def test_optimum_with_weights_on_mixed_scales(rng, k, alpha, l1_ratio, fit_inter
     assert model.coef_.shape == (1 if k == 2 else k, 4)
     assert fit_intercept or not model.intercept_.any()
     assert l1_ratio == 0 or not model.coef_[:, 2].any()
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("k", [2, 4])
+@pytest.mark.parametrize("kind", ["plain", "repeated rows", "a constant", "a timestamp"])
+def test_wide_data_leaves_one_step_after_its_row_space(rng, k, kind, fit_intercept, monkeypatch):
+    X, y, weights = 30 * rng.normal(size=(40, 150)), np.arange(40) % k, rng.integers(4, size=40) / 2
+    if kind == "repeated rows":
+        X[25:] = X[:15]
+    elif kind != "plain":
+        X[:, 0] = 1.7e9 + 1e7 * rng.random(40) if kind == "a timestamp" else 7
+    found, minimise = [], newton.minimise
+    monkeypatch.setattr(newton, "minimise", lambda *a, **options: found.append(minimise(*a, **options)) or found[-1])
+    model = LogisticRegression(fit_intercept=fit_intercept).fit(X, y, weights)
+    assert worst_violation(model, X, y, 1, weights=weights) < 1e-5
+    assert model.n_iter_ == sum(each.n_iter for each in found)
+    assert len(found) == 1 if kind == "a timestamp" else found[1].n_iter == 1
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])

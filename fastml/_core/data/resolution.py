@@ -32,7 +32,8 @@ def precision_of(dtype: Any) -> float:
 def _type_names(X: Any) -> list[str]:
     """Those of a frame's columns, without their storage; none for anything else."""
     types = [np.asarray(column).dtype for column in columns_of(X)] if vector_widths(X) else stored_types(X)
-    return [str(held).lower().partition("[")[0] for held in types]
+    names = {held: str(held).lower().partition("[")[0] for held in set(types)}  # NumPy is slow to name a type
+    return [names[held] for held in types]
 
 
 def column_precisions(X: Any, dtype: Any) -> float | Array:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._core.data.validation import Array
-from fastml._core.linalg.samples import affine, dot
+from fastml._core.linalg.samples import affine
 from fastml._core.linalg.scatter import Scatter
 from fastml._kernels.linalg.cholesky import cholesky
+from fastml._kernels.linalg.thin import dot
 
 EPSILON = float(np.finfo(np.float64).eps)
 TRUSTED = 1e8  # the amplification of rounding error up to which a Gram matrix keeps half its digits
-_REFINABLE = 1e12  # and up to which refinement wins them all back in a few steps
+REFINABLE = 1e12  # and up to which refinement wins them all back in a few steps
 NEGLIGIBLE = 2e-12  # a combination of unit columns that is shorter than this is zero
 _MOST_GATHERED = 1e-6  # beyond this, a column's own last bit dwarfs what arithmetic on its spread can add
 
@@ -96,7 +97,7 @@ def factorise(scatter: Scatter, penalty: Array | None = None) -> Factor:
     matrix = scatter.matrix[:d, :d] if penalty is None else scatter.matrix[:d, :d] + np.diag(penalty)
     if not (whole := np.count_nonzero(live) == d):
         matrix, noise = matrix[np.ix_(live, live)], noise[live]
-    most = TRUSTED if penalty is None else _REFINABLE  # a penalty leaves no standard errors to find
+    most = TRUSTED if penalty is None else REFINABLE  # a penalty leaves no standard errors to find
     part = by_cholesky(matrix, most)
     if part is None or weighted_trace(part.half, noise * noise) >= 1:
         part = _UnitColumns(scatter, matrix, live, noise, penalty).factorise()

@@ -15,6 +15,7 @@ from fastml._core.runtime.limits import require_memory
 from fastml._kernels.arrays.extent import extent
 from fastml._kernels.linalg import csr_algebra
 from fastml._kernels.linalg.projection import project
+from fastml._kernels.linalg.thin import thin_product
 
 FEW_ROWS = 61  # that are looked at to guess a mean
 
@@ -22,11 +23,6 @@ FEW_ROWS = 61  # that are looked at to guess a mean
 def float_type(X: Matrix) -> type:
     """The type of the results for X."""
     return np.float32 if X.dtype == np.float32 else np.float64
-
-
-def dot(a: Array, b: Array) -> float:
-    """Not by BLAS, whose threads would spin beside ours and whose sum depends on their number."""
-    return float(np.einsum("i,i->", a.ravel(), b.ravel()))
 
 
 def in_doubles(X: Csr) -> Csr:
@@ -61,6 +57,13 @@ def affine(X: Matrix, origin: Array, matrix: Array, offset: Array, dtype: type, 
         if float32:
             project(X, origin, matrix, offset, out, False)
     return out
+
+
+def product(A: Array, B: Array) -> Array:
+    """A B in float64, not by BLAS, whose threads would spin beside ours."""
+    if B.size < 1000 or not A.size:
+        return thin_product(A, B)
+    return affine(A, np.zeros(len(B)), B, np.zeros(B.shape[1]), np.float64)
 
 
 def _subtract(X: Csr, origin: Array) -> Csr:

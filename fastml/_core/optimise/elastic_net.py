@@ -26,9 +26,10 @@ import numpy as np
 
 from fastml._core.data.sparse import Csr
 from fastml._core.data.validation import Array
-from fastml._core.linalg.samples import Samples, SparseDeviations, affine, dot, rough_mean
+from fastml._core.linalg.samples import Samples, SparseDeviations, affine, rough_mean
 from fastml._core.linalg.scatter import measure_regression
 from fastml._kernels.arrays.reorder import row_major
+from fastml._kernels.linalg.thin import dot
 from fastml._kernels.linear.centre_columns import centre_columns
 from fastml._kernels.linear.coordinate_descent import CoordinateDescent
 from fastml._kernels.linear.quadratic import DenseQuadratic, GramQuadratic, Quadratic, SparseQuadratic

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._core.data.validation import Array
-from fastml._core.linalg.samples import dot
 from fastml._core.optimise import preconditioners
 from fastml._core.optimise.objective import Objective
 from fastml._core.optimise.preconditioners import Level, Preconditioner
 from fastml._core.optimise.risk import EmpiricalRisk
 from fastml._core.runtime.progress import Report
+from fastml._kernels.linalg.thin import dot
 
 _FIRST_BUILD = 25  # products' worth of time that the first preconditioner may take
 _FAST = 30  # an old Hessian is kept while the decrement falls by this factor at each step

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._core.data.validation import Array
-from fastml._core.linalg.samples import dot
 from fastml._core.optimise.risk import Risk
+from fastml._kernels.linalg.thin import dot
 
 
 class Penalty(NamedTuple):

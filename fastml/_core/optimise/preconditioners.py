@@ -8,7 +8,7 @@ import numpy as np
 
 from fastml._core.data.validation import Array
 from fastml._core.linalg.factor import by_cholesky
-from fastml._core.linalg.samples import affine
+from fastml._core.linalg.samples import product
 from fastml._core.optimise.objective import Objective
 from fastml._core.optimise.risk import Risk
 
@@ -93,15 +93,8 @@ def _inverse(matrix: Array, free: Array) -> Preconditioner:
     half[live] = factor.half
     transposed = np.ascontiguousarray(half.T)
     return Preconditioner(
-        Level.HESSIAN, lambda vectors: _product(half, _product(transposed, vectors)), exact, factor.amplification
+        Level.HESSIAN, lambda vectors: product(half, product(transposed, vectors)), exact, factor.amplification
     )
-
-
-def _product(A: Array, B: Array) -> Array:
-    """A B, not by BLAS, whose threads would spin beside ours."""
-    if B.size < 1000 or not A.size:
-        return np.einsum("ij,jk->ik", A, B)
-    return affine(A, np.zeros(len(B)), B, np.zeros(B.shape[1]), np.float64)
 
 
 def _diagonal(objective: Objective) -> Preconditioner:

@@ -14,13 +14,14 @@ import numpy as np
 
 from fastml._core.data.sparse import Csr
 from fastml._core.data.validation import Array
-from fastml._core.linalg.samples import Samples, dot
+from fastml._core.linalg.samples import Samples
 from fastml._core.optimise.elastic_net import GramQuadratic, Solver, gram_design
 from fastml._core.optimise.newton import Optimum
 from fastml._core.optimise.objective import Objective
 from fastml._core.optimise.preconditioners import Level, build_costs
 from fastml._core.optimise.risk import EmpiricalRisk
 from fastml._core.runtime.progress import Report
+from fastml._kernels.linalg.thin import dot
 from fastml._kernels.linear.columns import Columns
 from fastml._kernels.linear.risk_quadratic import RiskQuadratic
 

@@ -101,8 +101,11 @@ cdef class DensePass(ScorePass):
         else:
             add_dense_rows(self, <const double*>self.dense_buffers[worker].rows, count, sums, worker)
 
-    cdef feature_sums(self, flat):
-        return flat.reshape(self.k, self.d).T
+    cdef void write_feature_sums(self, double* out) noexcept nogil:
+        cdef Py_ssize_t j, c
+        for c in range(self.k):
+            for j in range(self.d):
+                out[j * self.k + c] = self.sums[c * self.d + j]
 
 
 cdef void score_dense_rows(

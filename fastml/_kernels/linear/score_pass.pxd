@@ -39,7 +39,7 @@ cdef class ScorePass(Job):
     cdef void read_block(self, Py_ssize_t top, Py_ssize_t count, int worker) noexcept nogil
     cdef void score_block(self, Py_ssize_t top, Py_ssize_t count, int worker) noexcept nogil
     cdef void add_block(self, Py_ssize_t top, Py_ssize_t count, double* sums, int worker) noexcept nogil
-    cdef feature_sums(self, flat)
+    cdef void write_feature_sums(self, double* out) noexcept nogil
     cdef double apply_loss(self, BlockBuffers* block, Py_ssize_t top, Py_ssize_t count) noexcept nogil
     cdef void apply_curvature(self, BlockBuffers* block, Py_ssize_t top, Py_ssize_t count) noexcept nogil
     cdef void extend_reach(self, BlockBuffers* block, Py_ssize_t top, Py_ssize_t count) noexcept nogil

@@ -8,7 +8,7 @@ import numpy as np
 
 from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from fastml._kernels.base.dtypes cimport Real
 from fastml._kernels.base.pool cimport Job, Task
@@ -57,10 +57,11 @@ cdef class ScorePass(Job):
         """Set the worker's scores to the features' part of Z theta."""
 
     cdef void add_block(self, Py_ssize_t top, Py_ssize_t count, double* sums, int worker) noexcept nogil:
-        """Add the features' part of Z' slopes to `sums`, in the layout that `feature_sums` reads."""
+        """Add the features' part of Z' slopes to `sums`, in the layout that `write_feature_sums` reads."""
 
-    cdef feature_sums(self, flat):
-        return flat.reshape(self.d, self.k)
+    cdef void write_feature_sums(self, double* out) noexcept nogil:
+        """As (d, k)."""
+        memcpy(out, self.sums, self.d * self.k * sizeof(double))
 
     cdef double apply_loss(self, BlockBuffers* block, Py_ssize_t top, Py_ssize_t count) noexcept nogil:
         """Set the weighted slopes, keep what `apply_curvature` will need, and return the block's weighted loss."""
@@ -180,10 +181,10 @@ cdef class ScorePass(Job):
         with nogil:
             self.run(<Task>ScorePass.sum_segment, self.n_segments)
             self.run(<Task>ScorePass.add_segments, ceil_div(self.n_sums, STRIP))
-        flat = np.asarray(<double[:(self.d + 1) * self.k]>self.sums)
         result = np.empty((self.d + 1, self.k))
-        result[:self.d] = self.feature_sums(flat[:self.d * self.k])
-        result[self.d] = flat[self.d * self.k:]
+        cdef double[:, ::1] out = result
+        self.write_feature_sums(&out[0, 0])
+        memcpy(&out[self.d, 0], self.sums + self.d * self.k, self.k * sizeof(double))
         return result
 
     def gradient(self, theta, Loss loss not None, const double[::1] targets, weights, curvatures):

@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def dot(a: NDArray[Any], b: NDArray[Any]) -> float: ...
+def thin_product(A: NDArray[Any], B: NDArray[Any]) -> NDArray[Any]: ...
