@@ -76,6 +76,12 @@ class Packing:
         return mask
 
     def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _table(self) -> Table:
         proof = "optimal" if self.optimal else f"upper bound {_written(self.upper_bound)}"
         items = f"items {self.items.tolist()}" if len(self.items) <= _MOST_ITEMS_SHOWN else f"{len(self.items):,} items"
         capacities = _by_name(self.capacity)
@@ -83,7 +89,7 @@ class Packing:
         if self.max_items is not None:
             limits.append(("max_items", sum(self.counts.tolist()), self.max_items))
         title = f"Packing of value {_written(self.value)} ({proof}), {items}"
-        return Table(["limit", "used", "capacity", "left"], [_row(*limit) for limit in limits], title).text()
+        return Table(["limit", "used", "capacity", "left"], [_row(*limit) for limit in limits], title)
 
 
 @dataclass(eq=False, slots=True)

@@ -80,6 +80,12 @@ def test_the_table_escapes_control_characters():
     ]
 
 
+def test_a_notebook_shows_the_table_with_names_as_text():
+    page = solve([1], {"<b>cost": [2]}, {"<b>cost": 3})._repr_html_()
+    assert "<caption>Packing of value 1 (optimal)" in page
+    assert ">&lt;b&gt;cost</th>" in page
+
+
 def test_each_row_keeps_its_own_numbers():
     packing = solve([1, 1, 1], [[0.1, 0.2, 0.3], [2**60 + 1, 2**60, 0], [1, 1, 1]], [0.3, 2**61, math.inf])
     assert (packing.value, packing.capacity) == (1, (0.3, 2**61, math.inf))
