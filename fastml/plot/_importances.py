@@ -38,13 +38,16 @@ def feature_importances(model: Any, *, top: int | None = 20, feature_names: Any 
     Examples
     --------
     >>> from fastml import plot, tree
-    >>> model = tree.DecisionTreeRegressor().fit([[0, 1], [1, 2], [0, 3], [1, 4]], [0, 1, 8, 9])
-    >>> ax = plot.feature_importances(model, top=1, feature_names=["garden", "rooms"])
+    >>> model = tree.DecisionTreeRegressor().fit([[0, 2], [1, 2], [0, 4], [1, 4]], [0, 4, 8, 12])
+    >>> ax = plot.feature_importances(model, feature_names=["garden", "rooms"])
     >>> [label.get_text() for label in ax.get_yticklabels()]
-    ['rooms']
+    ['rooms', 'garden']
     """
     if (importances := getattr(model, "feature_importances_", None)) is None:
-        raise ValueError("model must be fitted and have `feature_importances_`, as trees and forests do.")
+        raise ValueError(
+            "model must be fitted and have `feature_importances_`, as trees and forests do. For a pipeline, pass its "
+            "last step, pipeline[-1]."
+        )
     importances = np.asarray(importances, np.float64)
     d = len(importances)
     names = names_of_features(d, feature_names, model=model)

@@ -100,7 +100,7 @@ def loss_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     Examples
     --------
     >>> from fastml import linear_model, plot
-    >>> model = linear_model.GradientDescentRegressor().fit([[0], [1], [2], [3]], [1, 3, 4, 7])
+    >>> model = linear_model.GradientDescentRegressor().fit([[0, 1], [1, 0], [2, 2], [3, 5]], [1, 3, 4, 7])
     >>> plot.loss_curve(model).get_xlabel()
     'epoch'
     """

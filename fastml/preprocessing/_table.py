@@ -2,9 +2,11 @@
 
 import datetime
 import re
+import reprlib
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence, Set
 from decimal import Decimal
 from numbers import Real
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,6 +110,8 @@ def read_table(X: Any, wanted: Collection[Hashable] | None = None) -> dict[Hasha
         as_array(X, "X")
     if step := lazy_step(X):
         raise TypeError(f"X is lazy. Pass X.{step}().")
+    if isinstance(X, (str, bytes, PathLike)):
+        raise TypeError(f"X must be a table or records; got {reprlib.repr(X)}. Read the file or parse the JSON first.")
     if isinstance(X, Mapping):
         given = X
     elif isinstance(X, (list, tuple)) and not X:

@@ -17,7 +17,10 @@ class Wording:
 
     def __init__(self, model: Any, feature_names: Any, class_names: Any) -> None:
         if not isinstance(model, DecisionTree):
-            raise TypeError(f"decision_tree must be a tree from fastml.tree; got {type(model).__name__}.")
+            raise TypeError(
+                f"decision_tree must be a tree from fastml.tree; got {type(model).__name__}. For a forest, pass one of "
+                "its `estimators_`, and for a pipeline its last step."
+            )
         model._require_fitted()
         self.tree = model.tree_
         self.categories = model.categories_

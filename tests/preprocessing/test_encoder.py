@@ -3,6 +3,7 @@
 import datetime
 import pickle
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import OneHotEncoder
 
-from fastml.preprocessing import TableEncoder, _encoder, gower_distances
+from fastml.preprocessing import StandardScaler, TableEncoder, _encoder, gower_distances
 
 pytestmark = pytest.mark.any_isa
 
@@ -260,3 +261,16 @@ def test_nested_columns_are_refused_by_name(form):
 def test_one_column_is_not_a_table(form):
     with pytest.raises(ValueError, match="Select a list of columns"):
         TableEncoder().fit(form(SIZES))
+
+
+@pytest.mark.parametrize("text", ['{"size": "S"}', b'{"size": "S"}', Path("sizes.csv")])
+def test_text_that_is_not_yet_read(text):
+    encoder = TableEncoder().fit({"size": SIZES})
+    for call in (encoder.transform, TableEncoder().fit):
+        with pytest.raises(TypeError, match="Read the file or parse the JSON"):
+            call(text)
+
+
+def test_records_given_to_another_estimator_point_here():
+    with pytest.raises(TypeError, match=r"\.\.\.\} at position 0.*TableEncoder"):
+        StandardScaler().fit([dict.fromkeys("abcdefghij", 1)])

@@ -275,3 +275,8 @@ def test_scores_and_leaves_are_scikit_learns_over_20_seeds(name, family, data):
 
     ours, theirs = (np.array([measure(make, s) for s in range(20)]) for make in (globals()[kind], getattr(peer, kind)))
     assert (abs(ours.mean(axis=0) - theirs.mean(axis=0)) <= 1.2 * theirs.std(axis=0) + [0, 0.5]).all()
+
+
+def test_the_rules_of_a_whole_forest_point_to_its_trees():
+    with pytest.raises(TypeError, match="one of its `estimators_`"):
+        export_text(RandomForestClassifier(2).fit([[0], [1]], [0, 1]))

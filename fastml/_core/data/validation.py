@@ -1,6 +1,7 @@
 """The one path from what users hold to what kernels take. A clean array passes through without a copy."""
 
 import math
+import reprlib
 from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any, NoReturn
@@ -186,7 +187,7 @@ def _from_objects(objects: Array, name: str, data: Any) -> Array:
             index = np.unravel_index(position, objects.shape)
             place = _describe(index, column_names(data))
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"{name} holds {value!r:.40} at {place}: {error}.{_remedy(objects, name)}") from None
+            raise kind(f"{name} holds {reprlib.repr(value)} at {place}: {error}.{_remedy(objects, name)}") from None
     return numbers.reshape(objects.shape)
 
 
