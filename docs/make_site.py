@@ -88,14 +88,17 @@ def public_modules() -> list[ModuleType]:
 
 
 def full_names(text: str) -> dict[str, str]:
-    """The public name for each way to write it. A plain word such as `median` needs the text to name its module."""
+    """The public name for each way to write it. A plain word such as `median` needs the text to name its module.
+
+    A peer's module of the same name will do, as `scipy.spatial.distance` does for `cdist`.
+    """
     found = {}
     for module in sorted(public_modules(), key=lambda module: module is fastml.distributed):
         found[module.__name__] = module.__name__
         for name in module.__all__:
             path = f"{module.__name__}.{name}"
             for spelling in (path, path.removeprefix("fastml."), name):
-                if module.__name__ in text or not re.fullmatch("[a-z]+", spelling):
+                if module.__name__.removeprefix("fastml") in text or not re.fullmatch("[a-z]+", spelling):
                     found.setdefault(spelling, path)
     return found
 
