@@ -3,75 +3,36 @@
 With a filter (see filters.pyx) the scan reads bounds instead. It draws up a shortlist for each row, and only the
 columns that stay on it are measured exactly. A filter that lets too much through gives way to the next, and the last to
 the tile itself. With cells, a band of rows passes over those that are out of reach.
+
+This file leads each band over the columns. bands.pxd cuts up the work, and scanner.pyx reads each block.
 """
 
-from libc.math cimport INFINITY, NAN
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t
 
 from fastml._kernels.arrays.rows cimport Word, pick
 from fastml._kernels.base.narrow cimport STRIPE
 from fastml._kernels.base.pool cimport Task, atomic_get, atomic_set
-from fastml._kernels.base.scalar cimport (
-    CACHE_LINE,
-    ceil_div,
-    count_bits,
-    highest_bit,
-    inlined,
-    lowest_bit,
-    prefetch,
-    round_up,
-)
-from fastml._kernels.base.simd cimport (
-    LANES,
-    at_most,
-    bits,
-    equal,
-    lane_min,
-    load,
-    mask,
-    mul_add,
-    splat,
-    store,
-    vec,
-    vmin,
-    vselect,
-)
-from fastml._kernels.distance.metric_kernel cimport Finish, distance_of, widest_key
+from fastml._kernels.base.scalar cimport ceil_div
 from fastml._kernels.distance.prefilter_cost cimport SEARCH_SURVIVOR_COST
 from fastml._kernels.distance.quantised_tile cimport EncodingBuffers, QuantisedTile
 from fastml._kernels.distance.tile cimport PointTile, Selection, Tile, Walk, Workspace, begin_walk, ends_run, next_block
+from fastml._kernels.neighbors.bands cimport SCATTERED_STRETCH, Chunking, Home, Route, plan_chunks, scattered_route
 from fastml._kernels.neighbors.filters cimport Bounds, Filter, FilteredRow
-from fastml._kernels.neighbors.pair_rule cimport (
-    MIXED,
-    Cutoff,
-    PairRule,
-    RuleKind,
-    ceiling_of,
-    cutoff_for,
-    has_floors,
-    has_groups,
-    has_slope,
-    has_weights,
-    in_group,
-    mask_barred,
-    node_group,
-    specialise,
-    transform_one,
+from fastml._kernels.neighbors.pair_rule cimport MIXED, ceiling_of, has_groups, has_slope, has_weights, node_group
+from fastml._kernels.neighbors.scanner cimport (
+    MOST_FILTERS,
+    SPARE_PAIRS,
+    Scanner,
+    ScanQuery,
+    empty_queue,
+    measure_shortlists,
+    scan_block,
 )
 from fastml._kernels.neighbors.search cimport NeighborSearch
-from fastml._kernels.neighbors.shortlist cimport (
-    Shortlist,
-    add_candidate,
-    clear_shortlist,
-    prune_shortlist,
-    shortlist_limit,
-)
-from fastml._kernels.neighbors.top_k cimport Nearest, begin, insert, offer
+from fastml._kernels.neighbors.shortlist cimport Shortlist, clear_shortlist, shortlist_limit
+from fastml._kernels.neighbors.top_k cimport Nearest, begin, insert
 
 cdef enum:
-    BATCH = 4 * LANES  # keys tested at once, a bit for each
-    MOST_BATCH = 32
-    MOST_FILTERS = 3
     TRIAL_COLUMNS = 192  # a filter's first run, in whole panels: enough to show that it stops nothing
     # Most survivors come early, while the limits are loose. So many for each row do not count against a filter:
     FREE_SHORTLISTS = 2
@@ -79,104 +40,10 @@ cdef enum:
     # Among few columns those free survivors could cost more than the whole search, so a few rows go ahead as scouts.
     SCOUTS = STRIPE
     MOST_SCOUTED_COLUMNS = 16384
-    QUEUE = 8  # pairs that wait for a filter's checker, while their columns are fetched from memory
-    SPARE_PAIRS = 256  # room for further shortlists, so that pairs are measured in full vectors
     SHORTLIST_ENTRIES = 50_000  # for all the rows that a worker holds; so a greater k means fewer rows
     LEAST_STRETCH = 768  # columns: consecutive cells are scanned together until they have so many
-    SCATTERED_STRETCH = 512  # columns
-    PART_ALIGNMENT = 64  # columns: whole panels of any tile
     # Searches come in runs, when the pool is awake, so even a few microseconds are worth sharing.
     NANOSECONDS_PER_THREAD = 3000
-
-
-cdef struct Chunking:  # a chunk is a band of `height` rows by one of `n_parts` parts of the columns
-    Py_ssize_t height
-    Py_ssize_t part_width
-    Py_ssize_t n_parts
-
-
-cdef Chunking plan_chunks(
-    Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t k, Py_ssize_t most_rows, int n_threads, bint filtered
-) noexcept nogil:
-    """Share out the rows, or if they are too few for the threads, the columns too.
-
-    Each part of the columns finds its own k nearest, to be merged, so a part must be long beside k. Each band packs
-    the columns anew. That weighs more beside a filter's cheap pairs, so its bands are not halved to even out the loads.
-    """
-    cdef Py_ssize_t n_bands = ceil_div(n_rows, most_rows), part_width = n_columns, n_wanted = 1
-    if n_threads > 1:
-        n_wanted = n_threads if n_rows < STRIPE or filtered else 2 * n_threads
-    if n_bands < n_wanted and k and n_columns >= 8 * max(n_rows, 16 * k):
-        part_width = round_up(ceil_div(n_columns, n_wanted // n_bands), PART_ALIGNMENT)
-    else:
-        n_bands = round_up(n_bands, n_wanted)
-    return Chunking(
-        height=min(most_rows, round_up(ceil_div(n_rows, n_bands), STRIPE)),
-        part_width=part_width,
-        n_parts=ceil_div(n_columns, part_width),
-    )
-
-
-cdef struct ScanQuery:  # one row of the band in hand
-    Py_ssize_t row
-    Py_ssize_t next_barred
-    Nearest best
-    Shortlist shortlist
-    FilteredRow filtered
-    Py_ssize_t n_survivors  # of the filter in use
-
-
-cdef struct Home:  # the rows of a band that lie in one cell
-    Py_ssize_t cell
-    double group  # that they share, or MIXED
-    double limit  # the greatest key that any of them would still take
-
-
-cdef struct Route:  # a band's way over the columns of its chunk
-    Py_ssize_t left, right  # the columns to be scanned next
-    Py_ssize_t n_rows
-    Py_ssize_t first_cell, n_passed  # cells are taken in a circle, from that of the first row
-    # Without cells, the columns from `origin` up to `end` can be taken in so many stretches, `step` apart in a circle.
-    Py_ssize_t origin, end, n_stretches, step
-
-
-cdef Route scattered_route(Py_ssize_t left, Py_ssize_t right, Py_ssize_t n_rows) noexcept nogil:
-    """Steps of the golden ratio soon pass near every column, so a row gets a tight limit even if they are sorted."""
-    cdef Py_ssize_t n_stretches = ceil_div(right - left, SCATTERED_STRETCH), step = <Py_ssize_t>(0.618 * n_stretches)
-    while gcd(step, n_stretches) != 1:
-        step += 1
-    return Route(0, 0, n_rows, 0, 0, left, right, n_stretches, step)
-
-
-cdef Py_ssize_t gcd(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
-    while b:
-        a, b = b, a % b
-    return a
-
-
-cdef struct Hit:
-    ScanQuery* query  # null for none
-    Py_ssize_t column
-    double key
-
-
-cdef struct Scanner:  # one worker's state
-    void* search  # the BruteForceSearch
-    Workspace* workspace
-    Workspace* filter_workspaces[MOST_FILTERS]
-    ScanQuery* queries  # (most_rows,)
-    Home* homes  # (most_rows,), if there are cells
-    Route route
-    Walk walk
-    void* filter  # the Filter that the walk is over, or null
-    Hit queue[QUEUE]
-    size_t n_queued
-    # The pairs that have left the shortlists to be measured. Each array is (capacity + SPARE_PAIRS,).
-    Py_ssize_t n_pairs
-    ScanQuery** pair_queries
-    Py_ssize_t* pair_rows
-    Py_ssize_t* pair_columns
-    double* pair_keys
 
 
 cdef class BruteForceSearch(NeighborSearch):
@@ -286,6 +153,7 @@ cdef class BruteForceSearch(NeighborSearch):
         for worker in range(self.n_threads):
             scanner = <Scanner*>self.allocate_zeros(1, sizeof(Scanner))
             scanner.search = <void*>self
+            scanner.capacity = self.capacity
             scanner.workspace = workspaces[worker]
             scanner.queries = <ScanQuery*>self.allocate(self.most_rows, sizeof(ScanQuery))
             if self.n_cells:
@@ -531,244 +399,3 @@ cdef void find_cells(BruteForceSearch search, Scanner* scanner) noexcept nogil:
                 return
             route.right = search.cell_starts[cell + 1]
         route.n_passed += 1
-
-
-cdef void take_pairs(Scanner* scanner, ScanQuery* query, double limit) noexcept nogil:
-    """Move from a row's shortlist to the pairs that are to be measured those whose upper bounds are within a limit."""
-    cdef Shortlist* shortlist = &query.shortlist
-    cdef Py_ssize_t j, n_left = 0, n_pairs = scanner.n_pairs
-    cdef bint taken
-    for j in range(shortlist.count):
-        taken = not shortlist.bounds[j].upper > limit
-        scanner.pair_queries[n_pairs] = query
-        scanner.pair_rows[n_pairs] = query.row
-        scanner.pair_columns[n_pairs] = shortlist.columns[n_left] = shortlist.columns[j]
-        shortlist.bounds[n_left] = shortlist.bounds[j]
-        n_pairs += taken
-        n_left += not taken
-    if (<Filter>scanner.filter).checker is None:
-        query.n_survivors += shortlist.count - n_left
-    scanner.n_pairs = n_pairs
-    shortlist.count = n_left
-
-
-cdef void measure_pairs(BruteForceSearch search, Scanner* scanner) noexcept nogil:
-    """Offer each of the pairs, at its true key, to its row."""
-    cdef Py_ssize_t j, column
-    cdef double key
-    (<PointTile>search.tile).pairs(
-        scanner.workspace, scanner.pair_rows, scanner.pair_columns, scanner.n_pairs, scanner.pair_keys
-    )
-    for j in range(scanner.n_pairs):
-        column = scanner.pair_columns[j]
-        key = transform_one(search.rule.kind, search.rule, scanner.pair_keys[j], scanner.pair_rows[j], column)
-        offer(&scanner.pair_queries[j].best, key, column)
-    scanner.n_pairs = 0
-
-
-cdef void measure_shortlists(
-    BruteForceSearch search, Scanner* scanner, ScanQuery* queries, Py_ssize_t n_rows, Py_ssize_t may_stay
-) noexcept nogil:
-    """Prune shortlists. Where more than `may_stay` columns remain, measure the likeliest, and if need be the rest."""
-    cdef Py_ssize_t i
-    cdef int stage
-    for stage in range(2):
-        for i in range(n_rows):
-            prune_shortlist(&queries[i].shortlist, &queries[i].best)
-            if queries[i].shortlist.count > may_stay:
-                take_pairs(scanner, &queries[i], INFINITY if stage else queries[i].shortlist.least_uppers.limit)
-            if scanner.n_pairs >= SPARE_PAIRS:
-                measure_pairs(search, scanner)
-        measure_pairs(search, scanner)
-
-
-cdef void shortlist_column(
-    BruteForceSearch search, Scanner* scanner, ScanQuery* query, double key, Py_ssize_t column
-) noexcept nogil:
-    cdef Bounds bounds = (<Filter>scanner.filter).bounds(key, &query.filtered, column)
-    add_candidate(&query.shortlist, &query.best, search.rule, bounds, query.row, column)
-    if query.shortlist.count == search.capacity:
-        measure_shortlists(search, scanner, query, 1, search.capacity * 3 // 4)
-
-
-cdef inline void pass_through_queue(BruteForceSearch search, Scanner* scanner, Hit hit) noexcept nogil:
-    """Put a hit in the place of the oldest, and list that."""
-    cdef Hit oldest = scanner.queue[scanner.n_queued % QUEUE]
-    scanner.queue[scanner.n_queued % QUEUE] = hit
-    scanner.n_queued += 1
-    if oldest.query:
-        shortlist_column(search, scanner, oldest.query, oldest.key, oldest.column)
-
-
-cdef void empty_queue(BruteForceSearch search, Scanner* scanner) noexcept nogil:
-    cdef int _
-    for _ in range(QUEUE):
-        pass_through_queue(search, scanner, Hit(NULL, 0, 0))
-
-
-cdef inline void take_hit(BruteForceSearch search, Scanner* scanner, Hit hit) noexcept nogil:
-    """Follow up a pair that has passed the filter's cutoff."""
-    if (<Filter>scanner.filter).checker is None:
-        shortlist_column(search, scanner, hit.query, hit.key, hit.column)
-        return
-    cdef Py_ssize_t line, stride = (<Filter>scanner.filter).checker.Y.stride
-    cdef const char* words = (<Filter>scanner.filter).checker.Y.data + hit.column * stride
-    for line in range(stride // CACHE_LINE + 1):
-        prefetch(words + line * CACHE_LINE)
-    hit.query.n_survivors += 1
-    pass_through_queue(search, scanner, hit)
-
-
-cdef inline Cutoff current_cutoff(
-    RuleKind kind, void* filter, BruteForceSearch search, const ScanQuery* query
-) noexcept nogil:
-    """What a key in the block must not exceed, if its column is to be of interest to the row."""
-    cdef double weight = search.rule.weights[query.row] if has_weights(kind) else 0
-    if not filter:
-        return cutoff_for(kind, query.best.limit, weight)
-    cdef Cutoff cutoff = cutoff_for(kind, shortlist_limit(&query.shortlist, &query.best), weight)
-    return (<Filter>filter).cutoff(kind, cutoff, query.row)
-
-
-cdef inline double widest_least_key(Finish finish, const double* keys, Py_ssize_t count) noexcept nogil:
-    """The greatest key that gives the same distance as the least of these."""
-    cdef vec least = splat(INFINITY)
-    cdef Py_ssize_t v
-    for v in range(ceil_div(count, LANES)):
-        least = vmin(load(keys + v * LANES), least)
-    return widest_key(finish, distance_of(finish, lane_min(least)))
-
-
-cdef inline double about_kth_key(const double* keys, Py_ssize_t n_batches, Py_ssize_t k) noexcept nogil:
-    """The k-th least of the minima at each place in a batch, or infinity. Few keys beyond the k least are below it."""
-    cdef double minima[MOST_BATCH]
-    cdef double kth = INFINITY
-    cdef Py_ssize_t batch, place, v, n_within
-    cdef vec least
-    for v in range(BATCH // LANES):
-        least = splat(INFINITY)
-        for batch in range(n_batches):
-            least = vmin(load(keys + batch * BATCH + v * LANES), least)
-        store(minima + v * LANES, least)
-    for place in range(BATCH):
-        n_within = 0
-        for v in range(BATCH // LANES):
-            n_within += count_bits(bits(at_most(load(minima + v * LANES), splat(minima[place]))))
-        kth = min(kth, minima[place] if n_within >= k else INFINITY)
-    return kth
-
-
-cdef inline void strike_out_masked(
-    PairRule rule, Py_ssize_t row, double* keys, Py_ssize_t left, Py_ssize_t n_vectors
-) noexcept nogil:
-    """Set to NaN the keys of the columns that a rule's tags leave out."""
-    cdef Py_ssize_t v, j
-    cdef vec weights
-    for v in range(n_vectors):
-        j = v * LANES
-        if has_groups(rule.kind):
-            store(keys + j, vselect(in_group(rule.groups + left + j, rule.groups[row]), splat(NAN), load(keys + j)))
-        if has_weights(rule.kind):
-            weights = load(rule.weights + left + j)
-            store(keys + j, vselect(equal(weights, weights), load(keys + j), splat(NAN)))
-    if has_weights(rule.kind) and 0 <= row - left < n_vectors * LANES:
-        keys[row - left] = NAN
-
-
-cdef void take_least_first(BruteForceSearch search, Scanner* scanner, ScanQuery* query, double* keys) noexcept nogil:
-    """Give a row its first limit from the least keys of the block, and strike those out. Few others then pass."""
-    cdef Py_ssize_t v, j, left = scanner.walk.left, n_batches = (scanner.walk.right - left) // BATCH
-    strike_out_masked(search.rule, query.row, keys, left, n_batches * (BATCH // LANES))
-    cdef vec limit = splat(about_kth_key(keys, n_batches, search.k))
-    cdef unsigned hits
-    for v in range(n_batches * (BATCH // LANES)):
-        hits = bits(at_most(load(keys + v * LANES), limit))
-        while hits:
-            j = v * LANES + lowest_bit(hits)
-            hits &= hits - 1
-            if scanner.filter:
-                take_hit(search, scanner, Hit(query, left + j, keys[j]))
-            else:
-                offer(&query.best, transform_one(search.rule.kind, search.rule, keys[j], query.row, left + j), left + j)
-            keys[j] = NAN
-    if scanner.filter and (<Filter>scanner.filter).checker is not None:
-        empty_queue(search, scanner)
-
-
-cdef inline inlined scan_row(
-    RuleKind kind, BruteForceSearch search, Scanner* scanner, ScanQuery* query, double* keys
-) noexcept nogil:
-    """Offer a row, or its shortlist, those of its keys in the block that pass the rule's mask and the cutoff.
-
-    Few do, so a batch is tested with vectors, and the cutoff is tightened after each batch that had a hit.
-    """
-    cdef Py_ssize_t left = scanner.walk.left, count = scanner.walk.right - left, j, column
-    cdef const double* groups = search.rule.groups
-    cdef const double* weights = search.rule.weights
-    cdef double own_group = groups[query.row] if has_groups(kind) else 0
-    cdef void* filter = scanner.filter
-    cdef Cutoff cutoff = current_cutoff(kind, filter, search, query)
-    cdef unsigned hits
-    cdef vec limits
-    cdef mask near
-    cdef int v, bit
-    if cutoff.base == INFINITY:
-        if search.k == 1 and not (filter or has_groups(kind) or has_weights(kind)):
-            cutoff.base = widest_least_key(search.tile.finish, keys, count)  # only the least can win
-        elif 0 < search.k <= BATCH and count >= 2 * BATCH:
-            take_least_first(search, scanner, query, keys)
-            cutoff = current_cutoff(kind, filter, search, query)
-    # On sorted data every key would beat the last, unless they are read from the nearer end.
-    cdef bint backward = (count > 32) & (keys[count - 1] < keys[0])
-    cdef Py_ssize_t start = (count - 1) // BATCH * BATCH if backward else 0
-    while 0 <= start < count:
-        hits = 0
-        for v in range(BATCH // LANES):
-            j = start + v * LANES
-            limits = splat(cutoff.base)
-            if has_slope(kind):
-                limits = mul_add(splat(cutoff.slope), load(weights + left + j), limits)
-            near = at_most(load(keys + j), limits)
-            if has_groups(kind):
-                near = near & ~in_group(groups + left + j, own_group)
-            if has_floors(kind):
-                near = near & at_most(load(weights + left + j), splat(query.best.limit))
-            hits |= bits(near) << (v * LANES)
-        if hits:
-            hits &= (<uint64_t>1 << min(count - start, <Py_ssize_t>BATCH)) - 1  # the rest was the block's padding
-            while hits:
-                bit = highest_bit(hits) if backward else lowest_bit(hits)
-                hits ^= 1U << bit
-                j = start + bit
-                column = left + j
-                if has_weights(kind) and column == query.row:
-                    continue
-                if filter:
-                    take_hit(search, scanner, Hit(query, column, keys[j]))
-                else:
-                    offer(&query.best, transform_one(kind, search.rule, keys[j], query.row, column), column)
-            cutoff = current_cutoff(kind, filter, search, query)
-        start += -BATCH if backward else BATCH
-
-
-cdef inline inlined scan_rows(RuleKind kind, void* state) noexcept nogil:
-    cdef Scanner* scanner = <Scanner*>state
-    cdef const Workspace* workspace = scanner.walk.workspace
-    cdef ScanQuery* queries = scanner.queries + scanner.walk.first
-    cdef Py_ssize_t r
-    for r in range(scanner.walk.count):
-        scan_row(kind, <BruteForceSearch>scanner.search, scanner, &queries[r], workspace.block + r * workspace.stride)
-
-
-cdef void scan_block(BruteForceSearch search, Scanner* scanner) noexcept nogil:
-    """Read the block that the scanner's walk has in hand."""
-    cdef const Walk* walk = &scanner.walk
-    cdef ScanQuery* query
-    cdef double* keys
-    cdef Py_ssize_t r
-    if search.rule.barred_starts:
-        for r in range(walk.count):
-            query = &scanner.queries[walk.first + r]
-            keys = walk.workspace.block + r * walk.workspace.stride
-            mask_barred(search.rule, query.row, &query.next_barred, keys, walk.left, walk.right)
-    specialise(scan_rows, search.rule.kind, scanner)
