@@ -31,6 +31,7 @@ from fastml.hierarchy import leaves_list, linkage
 
 SQUARES = SQUARED_EUCLIDEAN.formula
 _STARTS_PER_THREAD = 4  # whose solutions are held at once
+_FARTHEST_GROUPED = 1e59  # a given start can lie farther out than linkage allows
 
 # The ball within which points have 16-bit codes is drawn round a sample. A wide one loses precision, and a point
 # outside a narrow one must be measured exactly.
@@ -205,8 +206,10 @@ class Dataset:
         """`plus_plus` to be run later, with its random numbers drawn now."""
         first = int(self.draw(random, 1)[0])
         draws = random.random_sample((k - 1, n_trials or 2 + int(math.log(k))))
-        codes = self._codes(choose_codes(self.n, self.d, k, self.rows.array.itemsize, True) if self._dense else None)
-        return lambda: choose_seeds(point_tile(SQUARES, self.rows, self.rows), codes, self.weights, first, draws)
+        tile = point_tile(SQUARES, self.rows, self.rows)
+        codable = self._dense and tile.geometric  # long integers are subtracted before they are rounded, unlike codes
+        codes = self._codes(choose_codes(self.n, self.d, k, self.rows.array.itemsize, True) if codable else None)
+        return lambda: choose_seeds(tile, codes, self.weights, first, draws)
 
     def _draw_start(self, init: Any, k: int, random: np.random.RandomState) -> Callable[[], Array]:
         """`start` to be finished later, with its random numbers drawn now."""
@@ -230,6 +233,9 @@ class Dataset:
         if centres.shape != (k, self.d):
             raise ValueError(f"init must have shape (n_clusters, n_features) = {(k, self.d)}; got {centres.shape}.")
         require_finite(centres, "init")
+        greatest = Rows(centres).greatest
+        if not self.spherical and greatest > float(np.finfo(self.dtype).max) * min(self.unit, 1):
+            raise ValueError(f"init holds {greatest:.3g}, which is out of range for {self.dtype} centres of this X.")
         return self.as_centres(self.inward(centres))
 
     def _assignment(self, centres: Array, *, iterated: bool) -> Assignment:
@@ -292,5 +298,6 @@ def _lengths(vectors: Array) -> Array:
 
 def _in_groups(centres: Array, size: int) -> Array:
     """The centres' numbers. Each `size` of them are a run of leaves of Ward's tree, put in rising order."""
-    leaves = leaves_list(linkage(centres, "ward")).astype(np.intp)
+    squarable = centres.clip(-_FARTHEST_GROUPED, _FARTHEST_GROUPED)
+    leaves = leaves_list(linkage(squarable, "ward")).astype(np.intp)
     return leaves[np.lexsort((leaves, np.arange(len(leaves)) // size))]

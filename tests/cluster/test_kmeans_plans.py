@@ -53,6 +53,24 @@ def test_every_plan_gives_the_same_fit(kind, d, k, dtype):
 
 
 @pytest.mark.parametrize("name", PLANS)
+def test_every_plan_takes_a_start_too_far_to_square(name):
+    X = sample("blobs", 1500, 30)
+    start = X[:50].copy()
+    start[0] = 1e200
+    assert_same_fit(fit_by(PLANS[name], X, start), fit_by(FULL_SCAN, X, start))
+
+
+@pytest.mark.parametrize("X", [np.ones((9, 2), np.float32), np.full((9, 2), 1e-200)])
+def test_a_start_that_would_become_infinite_is_refused(X):
+    with pytest.raises(ValueError, match=r"init holds 1e\+200"):
+        KMeans(2, init=[[0, 0], [1e200, 0]]).fit(X)
+
+
+def test_a_metric_can_be_a_numpy_string():
+    assert KMeans(2, metric=np.str_("cosine"), random_state=0).fit(np.eye(2)).inertia_ == 0
+
+
+@pytest.mark.parametrize("name", PLANS)
 def test_every_plan_on_the_sphere(name):
     X = sample("blobs", 1500, 30)
     assert_same_fit(fit_by(PLANS[name], X, X[:25], metric="cosine"), fit_by(FULL_SCAN, X, X[:25], metric="cosine"))
@@ -158,6 +176,11 @@ def test_seeds_are_the_same_with_and_without_codes(kind, n_local_trials, rng):
         expected = seeds_by(None, X, **options)
         for codes in ("stored", "fresh"):
             assert_array_equal(seeds_by(codes, X, **options), expected)
+
+
+def test_seeds_of_long_integers_are_the_same_with_and_without_codes(rng):
+    X = rng.integers(-2000, 2000, (2501, 12)) + 2**60
+    assert_array_equal(seeds_by("stored", X), seeds_by(None, X))
 
 
 @pytest.mark.parametrize("radius", [1e-30, 1e-9, 2, 1e4, 1e30])

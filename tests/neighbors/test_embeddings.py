@@ -151,3 +151,12 @@ def test_float16_in_every_container(rng):
     points[7, 1] = np.inf
     with pytest.raises(ValueError, match="infinity at row 7, column 1"):
         NearestNeighbors().fit(points)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int32])
+def test_products_with_points_that_are_all_zero(dtype, rng):
+    search = NearestNeighbors(n_neighbors=3, metric="inner_product").fit(np.zeros((5000, 70), dtype))
+    distances, indices = search.kneighbors(rng.normal(size=(130, 70)))
+    assert not distances.any()
+    assert (indices == [0, 1, 2]).all()

@@ -87,7 +87,7 @@ class LiftedFilters:
 
     def __init__(self, points: Rows) -> None:
         squares = _squared_lengths(points)
-        greatest = squares.max()
+        greatest = squares.max() or 1.0  # points that are all zero fit on any sphere
         self._radius = np.sqrt(greatest)
         lifted = LiftedRows(points, np.full(points.n, 1 / self._radius), 1 - squares / greatest)
         self._filters = Filters(lifted, squared=True)

@@ -334,7 +334,7 @@ def bind(
     if type(X) is Csr or type(Y) is Csr:
         metric, arguments = sparse_name(metric, arguments), {}
     d = 1 if X is None else X.shape[1]
-    if not arguments and type(metric) is str and (plain := _without_arguments(metric, d, zero_rows)):
+    if not arguments and isinstance(metric, str) and (plain := _without_arguments(metric, d, zero_rows)):
         return plain
     samples = (X,) if Y is None else (X, Y)
     return _build(canonical_name(metric), arguments, cast(tuple[Array, ...], samples), zero_rows)
