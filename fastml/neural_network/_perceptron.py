@@ -152,7 +152,9 @@ class MultilayerPerceptron(Estimator):
         rows = EUCLIDEAN.finite_rows(data.X, "X")
         random = as_random_state(self.random_state)
         widths = layer_widths(rows.d, self.hidden_layer_sizes, data.n_outputs)
-        size = min(rows.n, 200 if self.batch_size == "auto" else as_integer(self.batch_size, "batch_size", 1))
+        weights = np.ones(rows.n) if data.weights is None else data.weights
+        order = weights.nonzero()[0]
+        size = min(len(order), 200 if self.batch_size == "auto" else as_integer(self.batch_size, "batch_size", 1))
         n_weights = sum(n_in * n_out for n_in, n_out in pairwise(widths))
         n_units = sum(widths[1:] if isinstance(data.X, Csr) else widths)
         require_memory(48 * n_weights + 16 * size * n_units, "This network", "Use smaller layers or batches.")
@@ -160,8 +162,6 @@ class MultilayerPerceptron(Estimator):
         optimiser = self._resumed_optimiser(widths, layers[0].dtype, resume)
         activations = Activation[self.activation.upper()], Activation[data.output.upper()]
 
-        weights = np.ones(rows.n) if data.weights is None else data.weights
-        order = weights.nonzero()[0]
         if self.early_stopping:
             order, held = self._split(data, order, random)
             held_rows = EUCLIDEAN.rows(data.X[held], "X")

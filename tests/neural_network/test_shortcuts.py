@@ -51,3 +51,10 @@ def test_bands_that_are_updated_together_keep_to_their_own_weights(rng):
     for n_threads in (2, 3, 7) * 3:
         with threads(n_threads):
             assert_array_equal(model.fit(X, y).coefs_[0], alone)
+
+
+def test_rows_of_no_weight_do_not_change_which_units_drop_out(rng):
+    X, y = rng.normal(size=(40, 3)), rng.normal(size=40)
+    model = MLPRegressor(hidden_layer_sizes=9, dropout=0.3, max_iter=3, random_state=0)
+    without = model.fit(X[5:], y[5:]).coefs_[0]
+    assert_array_equal(model.fit(X, y, sample_weight=np.arange(40) >= 5).coefs_[0], without)
