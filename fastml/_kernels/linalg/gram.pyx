@@ -19,7 +19,7 @@ from fastml._kernels.linalg.row_stream cimport RowStream, count_segments
 
 cdef enum:
     FLOATS_PER_VECTOR = 2 * LANES  # a patch starts and ends on a multiple of this, or of its half
-    SLOW_BLOCK_SIZE = 256  # with more columns, a block takes long enough to look for Ctrl-C after each
+    TILES_PER_LOOK = 64  # for Ctrl-C; one block of thousands of columns takes too long to wait for
     TILE_ROWS = 96  # a multiple of FLOATS_PER_VECTOR
     LEAST_TILES_TO_SHARE = 6  # with fewer, a round of them is too short to repay itself
     SAMPLED_ROWS = 16  # of a block; unless a quarter of them are zero in a patch's columns, none is skipped
@@ -267,7 +267,7 @@ cdef class GramMatrix(RowStream):
     cdef void add_segment(self, Py_ssize_t segment, int worker) noexcept nogil:
         """Each block's products hide the fetching of the next one's rows."""
         cdef PackedRows block = self.blocks[worker]  # a copy, which shares no cache line with another worker's
-        cdef Py_ssize_t t, number = 0
+        cdef Py_ssize_t t, number = 0, n_added = 0
         cdef const char* ahead
         cdef const char* ahead_end
         while self.take_block(&block, segment, number, worker):
@@ -275,9 +275,10 @@ cdef class GramMatrix(RowStream):
             ahead_end = ahead + self.block_rows * self.rows.stride
             for t in range(self.n_tiles):
                 ahead = self.add_tile(&block, self.tiles[t], ahead, ahead_end)
+                n_added += 1
+                if n_added % TILES_PER_LOOK == 0 and self.cancelled(worker):
+                    return
             number += 1
-            if (number % 64 == 0 or self.size > SLOW_BLOCK_SIZE) and self.cancelled(worker):
-                return
 
     cdef void take_shared(self, Py_ssize_t task, int worker) noexcept nogil:
         self.take_block(&self.blocks[task], task // self.n_shared, self.n_done + task % self.n_shared, worker)
