@@ -71,7 +71,11 @@ def as_points(X: Any, metric: Any) -> Matrix:
 def _negated(X: Matrix) -> Matrix:
     if isinstance(X, Csr):
         return X / -1.0
-    return np.negative(X, dtype=X.dtype if X.dtype.kind == "f" else np.float64)
+    out = np.empty(X.shape, X.dtype if X.dtype.kind == "f" else np.float64)
+    height = 1 + _MOST_MOVED_AT_ONCE // max(X.shape[1], 1)
+    for top in range(0, len(X), height):  # in pieces, so as to heed Ctrl-C
+        np.negative(X[top : top + height], out[top : top + height], dtype=out.dtype)
+    return out
 
 
 def snapshot(points: Matrix, given: Any) -> Matrix:
