@@ -18,6 +18,9 @@ from fastml.linear_model._plan import MOST_SPARSE_COLUMNS, LeastSquaresPlan, pla
 
 _ACCURACY = 1e-8  # of a fit that stands in for a factorised one: the most that its error can be, over its length
 _MOST_AMPLIFICATION = 1e10  # the columns' squares over the penalty, past which rounding hides the proof of that
+_LEAST_TOLERANCE = 1e-14
+_MOST_DRIFT = 1e5  # times the tolerance: the share of the coefficients that may lie outside the span of the rows
+_NOT_SHORTEST = "had found a best fit, but not the one with the shortest coefficients"
 
 
 def solve_briefly(samples: Samples, alpha: float) -> Fit | None:
@@ -64,33 +67,42 @@ def solve_iteratively(samples: Samples, alpha: float, tolerance: float, max_iter
 class _Iteration:
     def __init__(self, samples: Samples, alpha: float, tolerance: float, max_iter: int | None) -> None:
         self.Z = Z = SparseDeviations(samples)
-        self.alpha = alpha
-        self.limit = max_iter or 1000 + 4 * min(samples.X.shape)
+        self.alpha, self.tolerance = alpha, max(tolerance, _LEAST_TOLERANCE)
+        self.wide = samples.X.shape[0] < samples.X.shape[1]
+        self.limit = max_iter or 1000 + 4 * min(samples.X.shape)  # for each descent
         squares = Z.squares()
         self.live = samples.resolve(Z.origin + Z.offset, squares)[0]
         self.lengths = np.sqrt(np.where(self.live, squares + alpha, 1))
         # A column's rounding alone meets the residual by about this much, so going further would fit the rounding.
-        floor = samples.precision / np.sqrt(len(samples.Y))
-        self.flat = np.where(self.live, np.maximum(tolerance, floor) * self.lengths, np.inf)
+        self.floor = np.maximum(samples.precision / np.sqrt(len(samples.Y)), _LEAST_TOLERANCE)
         self.filled, self.null = _dependences_of_filled_columns(samples, alpha)
         self.kernel = Cgls(Z, alpha, self.filled, np.ascontiguousarray(self.null.T))
 
     def solve(self, y: Array) -> tuple[Array, str | None]:
         """The coefficients, and how they fall short if they do.
 
-        Scaling the columns speeds descent, but without a penalty it can change which solution is the shortest.
+        Scaling the columns speeds descent, but lets it leave the span of the rows, and only a penalty pulls it back.
         """
         coef, unit_columns = np.zeros(self.live.shape), self.live / self.lengths**2
-        if not self.alpha and self.descend(y, coef, 1.0 * self.live):
+        if (self.wide or not self.alpha) and self.descend(y, coef, 1.0 * self.live):
             return coef, None
         if not self.descend(y, coef, unit_columns):
             return coef, "had not converged"
-        if self.alpha or not (dependent := self.dependent_columns(unit_columns)).any():
+        if self.alpha:
+            return coef, None if self.settle(y, coef, unit_columns) else _NOT_SHORTEST
+        if not (dependent := self.dependent_columns(unit_columns)).any():
             return coef, None
         shortest = np.zeros_like(coef)  # scaling the dependent columns alike leaves it the shortest
         if self.descend(y, shortest, np.where(dependent, np.median(unit_columns[dependent]), unit_columns)):
             return shortest, None
-        return coef, "had found a best fit, but not the one with the shortest coefficients"
+        return coef, _NOT_SHORTEST
+
+    def settle(self, y: Array, coef: Array, scaling: Array) -> bool:
+        """Descend until the penalty is felt. Outside the span of the rows, a slope g means an error of g / alpha."""
+        lengths = self.lengths[self.live]
+        slope = self.tolerance * np.sqrt(dot(y, y) * dot(lengths, lengths))  # the most that can be left
+        allowed = _MOST_DRIFT * self.tolerance * self.alpha * np.sqrt(dot(coef, coef))
+        return slope <= allowed or self.descend(y, coef, scaling, allowed / slope)
 
     def dependent_columns(self, scaling: Array) -> Array:
         """Those whose coefficients, chosen at random, cannot be recovered from the predictions that they make."""
@@ -105,9 +117,10 @@ class _Iteration:
             vector[self.filled] -= self.null @ (self.null.T @ vector[self.filled])
         return vector
 
-    def descend(self, y: Array, coef: Array, scaling: Array) -> bool:
-        """Improve `coef` in place. Returns whether the gradient became flat."""
-        return self.kernel.descend(y, coef, scaling, self.flat * (np.sqrt(dot(y, y)) or 1), self.limit)
+    def descend(self, y: Array, coef: Array, scaling: Array, share: float = 1) -> bool:
+        """Improve `coef` in place. Returns whether the gradient became flat, to this share of the tolerance."""
+        flat = np.where(self.live, np.maximum(share * self.tolerance, self.floor) * self.lengths, np.inf)
+        return self.kernel.descend(y, coef, scaling, flat * (np.sqrt(dot(y, y)) or 1), self.limit)
 
 
 def _dependences_of_filled_columns(samples: Samples, alpha: float) -> tuple[Array, Array]:

@@ -95,7 +95,7 @@ class LeastSquares(LinearModel):
                 return solve_wide(samples, alpha), None
             case LeastSquaresPlan.CONJUGATE_GRADIENTS:
                 samples = samples.in_safe_units(alike=True, least=least_unit)
-                return solve_iteratively(samples, alpha, max(1e-4 * self.tol, 1e-14), max_iter), None
+                return solve_iteratively(samples, alpha, 1e-4 * self.tol, max_iter), None
         assert_never(plan)
 
 
@@ -270,7 +270,8 @@ class Ridge(LeastSquares):
         The strength of the penalty on the sum of the squared errors, or one for each target.
     {fit_intercept, copy_X}
     max_iter : int, default=None
-        The most steps for sparse X of over 1,000 columns, which is iterated. None sets a limit from its size.
+        The most steps in a descent, for sparse X of over 1,000 columns, which is iterated. None sets a limit from its
+        size. A badly scaled X can take three descents.
     tol : float, default=1e-4
         That iteration goes on until the relative gradient is ``tol / 10_000``. Other fits ignore both.
     solver : str, default="auto"

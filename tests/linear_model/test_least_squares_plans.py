@@ -115,3 +115,26 @@ def test_every_plans_intercept_makes_up_for_float32_coefficients(options, monkey
         monkeypatch.setattr(_regression, "plan_least_squares", lambda *_: LeastSquaresPlan.CONJUGATE_GRADIENTS)
     model = Ridge(1.0, **options).fit(sparse.csr_array(X), y)
     assert abs(np.mean(X.astype(float) @ model.coef_ + model.intercept_ - y)) < 2e-6
+
+
+def ridge_by_svd(X, y, alpha):
+    U, singular, Vt = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    return Vt.T @ (singular / (singular**2 + alpha) * (U.T @ (y - y.mean())))
+
+
+@pytest.mark.parametrize(("n", "density"), [(9, 0.3), (300, 0.03)])
+@pytest.mark.parametrize("alpha", [1e-7, 1e-3, 10])
+def test_a_wide_sparse_ridge_in_mixed_units_stays_in_the_span_of_its_rows(n, density, alpha, rng):
+    X = sparse.random_array((n, 1200), density=density, rng=rng) @ sparse.diags_array(10 ** rng.uniform(0, 4, 1200))
+    y = rng.normal(size=n)
+    expected = ridge_by_svd(X.toarray(), y, alpha)
+    assert_allclose(Ridge(alpha).fit(X, y).coef_, expected, atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("alpha", [1e-6, 1e-3])
+def test_a_small_penalty_still_shares_out_the_slopes_of_sparse_one_hot_columns(alpha, rng):
+    codes = (300 ** rng.random((1500, 4))).astype(int)
+    X = sparse.hstack([sparse.eye_array(300, format="csr")[column] for column in codes.T]).tocsr()
+    y = rng.normal(size=1500)
+    expected = ridge_by_svd(X.toarray(), y, alpha)
+    assert_allclose(Ridge(alpha).fit(X, y).coef_, expected, atol=1e-5 * np.abs(expected).max())
