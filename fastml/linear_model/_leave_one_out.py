@@ -20,7 +20,7 @@ import numpy as np
 from fastml._core.data.sparse import Csr, Matrix, dense
 from fastml._core.data.validation import Array
 from fastml._core.linalg.factor import REFINABLE, by_cholesky, factorise
-from fastml._core.linalg.samples import Samples, SparseDeviations, affine, dense_columns
+from fastml._core.linalg.samples import Samples, SparseDeviations, affine, dense_columns, transposed
 from fastml._core.linalg.scatter import Scatter, Targets, column_products, measure_regression, row_products
 from fastml._core.runtime.limits import require_memory
 from fastml._kernels.base.pool import side_by_side
@@ -295,7 +295,7 @@ def _damped(products: Array, shared: Array, alpha: float) -> Array:
 
 def _row_products(Z: Matrix) -> Array:
     if isinstance(Z, Csr):
-        return csr_algebra.sparse_gram(Csr(*csr_algebra.transpose(Z), Z.shape[::-1]), Z)
+        return csr_algebra.sparse_gram(transposed(Z), Z)
     return row_products(Z)
 
 

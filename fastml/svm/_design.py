@@ -9,7 +9,7 @@ import numpy as np
 from fastml._core.data.sparse import Csr
 from fastml._core.data.validation import Array
 from fastml._core.geometry.metric import PRODUCT
-from fastml._core.linalg.samples import dense_columns
+from fastml._core.linalg.samples import dense_columns, transposed
 from fastml._kernels.arrays.rows import Rows
 from fastml._kernels.distance.pairwise import Layout, store_distances
 from fastml._kernels.distance.tile import PointTile
@@ -68,7 +68,7 @@ class SparseDesign:
             self.turned = DenseDesign(dense_columns(X, self.filled))
             X = _with_columns(X, self.filled, self.turned.X)
         self.X = X
-        self.columns = Csr(*csr_algebra.transpose(X), (d, n))
+        self.columns = transposed(X)
         self.column_sizes = np.zeros(d)
         np.maximum.at(self.column_sizes, X.indices, np.abs(X.data))
 
@@ -84,7 +84,7 @@ class SparseDesign:
         roots = np.sqrt(sigma[points])
         rows = self.X[points]
         rows.data[:] *= roots.repeat(np.diff(rows.indptr))
-        columns = Csr(*csr_algebra.transpose(rows), (rows.shape[1], len(rows)))
+        columns = transposed(rows)
         sums = csr_algebra.multiply(columns, roots[:, None])[:, 0]
         total[:-1, :-1] += csr_algebra.sparse_gram(rows, columns)
         total[:-1, -1] += sums

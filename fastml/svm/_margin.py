@@ -36,6 +36,15 @@ class MarginProblem(NamedTuple):
     def total(self, by_row: Array) -> float:
         return float(by_row.sum() if self.weights is None else dot(by_row, self.weights))
 
+    def costs(self) -> Array:
+        """What each row's loss is multiplied by, where the penalty is |w|^2 / 2."""
+        return np.full(len(self.targets), self.C) if self.weights is None else self.C * self.weights
+
+    def overshoot(self, scores: Array | float) -> Array:
+        """Each row's excess, or minus its distance from having one."""
+        residuals = self.targets - scores
+        return residuals * self.targets if self.one_sided else np.abs(residuals) - self.epsilon
+
     def spread(self) -> float:
         """A typical error of a constant model, which a shift of the targets or a few wild ones do not change."""
         if self.one_sided:

@@ -1,4 +1,4 @@
-"""The optimum of a `MarginProblem`: by dual coordinate descent where that is quick, and else by Newton's method."""
+"""The optimum of a `MarginProblem`: on its dual where that is quick, and else by Newton's method."""
 
 import numpy as np
 
@@ -6,15 +6,19 @@ from fastml._core.data.sparse import Csr, Matrix
 from fastml._core.data.validation import Array
 from fastml._core.optimise import newton
 from fastml._core.optimise.objective import Objective, Penalty
+from fastml._core.optimise.preconditioners import Preconditioner
 from fastml._core.optimise.proximal import minimise_l1
 from fastml._core.optimise.risk import EmpiricalRisk
 from fastml._kernels.linear.dual_descent import DenseDescent, SparseDescent
 from fastml._kernels.loss.losses import loss_named
 from fastml.svm._margin import MarginProblem, MarginSolution
 from fastml.svm._piecewise import CornerNewton, PiecewiseNewton
+from fastml.svm._support import by_support, support_cost, working_rows
 
 _FINEST = 3e-8  # the least `tol` whose square rounding does not hide
 _LEAST_PASSES = 40  # coordinate descent is tried if it can make so many in the time that Newton's method would take
+_PATIENCE = 12  # steps of Newton's method, after which it may be creeping from one row's margin to the next
+_TALL = 8  # rows to a column, below which that is likely and each step is dear
 _NARROWING = 4  # of the corners, in each round
 _ROUNDING = 1e-14  # of a score, which under a hard margin can outweigh the whole objective
 
@@ -26,6 +30,8 @@ def solve(problem: MarginProblem, tol: float, max_iter: int) -> MarginSolution:
         return by_proximal_newton(problem, tolerance, max_iter)
     if found := by_coordinates(problem, tolerance, max_iter):
         return found
+    if max_iter and _is_one_working_set(problem) and (found := by_support(problem, tolerance)):
+        return found
     return (by_newton if problem.squared else by_proximal_points)(problem, tolerance, max_iter)
 
 
@@ -34,23 +40,62 @@ def pass_cost(X: Matrix) -> float:
     return 30.0 * len(X) + (2.0 * len(X.data) if isinstance(X, Csr) else 0.7 * X.size)
 
 
+def _is_one_working_set(problem: MarginProblem) -> bool:
+    """Whether the rows are few, and have enough columns that they are likely to be fitted almost exactly."""
+    n, d = problem.X.shape
+    return n <= min(working_rows(problem), 2 * d if problem.one_sided else d)
+
+
+class _Watch:
+    """Runs a descent, and tries `by_support` once, if the descent is slow and has left few rows with a loss."""
+
+    def __init__(self, problem: MarginProblem, tolerance: float) -> None:
+        n, d = problem.X.shape
+        self.problem, self.tolerance = problem, tolerance
+        self.tried = _is_one_working_set(problem)
+        self.period = self.next_look = _PATIENCE if n > _TALL * d else _PATIENCE // 3
+
+    def descend(
+        self, descent: PiecewiseNewton, tolerance: float, first: Preconditioner | None = None
+    ) -> MarginSolution | None:
+        """The problem's solution if `by_support` found it; otherwise `descent` is as far as it can get."""
+        max_iter = descent.max_iter
+        while not self.tried and self.next_look < max_iter:
+            descent.max_iter = self.next_look
+            finished = descent.descend(tolerance, first) or descent.n_iter < self.next_look
+            descent.max_iter, first = max_iter, None
+            if finished:
+                return None
+            self.next_look += self.period
+            if found := self.look(descent.scores(descent.theta)):
+                return found._replace(n_iter=descent.n_iter + 1)
+        descent.descend(tolerance, first)
+        return None
+
+    def look(self, scores: Array) -> MarginSolution | None:
+        problem = self.problem
+        n_losing = np.count_nonzero((problem.overshoot(scores) > 0) & (problem.costs() > 0))
+        self.tried = bool(n_losing <= min(working_rows(problem), len(scores)) / 2)
+        return by_support(problem, self.tolerance, scores) if self.tried else None
+
+
 def _affordable_passes(problem: MarginProblem) -> float:
-    """How many passes take as long as Newton's method would. Each of its steps costs some Python, and a Hessian or
+    """How many passes take as long as the next method would. Each of Newton's steps costs some Python, and a Hessian or
     some products. With a squared loss and more rows than columns, it needs so few that nothing is quicker."""
     n, d = problem.X.shape
+    if _is_one_working_set(problem):
+        return max(support_cost(problem) / pass_cost(problem.X), _LEAST_PASSES)
     step = 7e4 / pass_cost(problem.X) + min(0.1 + d / 100, 15)
-    if problem.squared:
-        return 6 * step if d > n else 0
-    return 60 * step
+    return 0 if problem.squared and d <= n else 60 * step
 
 
 def by_coordinates(problem: MarginProblem, tolerance: float, max_iter: int) -> MarginSolution | None:
     """None if it would be slow, as it is when the columns differ in size or are far from zero."""
     if (most_passes := _affordable_passes(problem)) < _LEAST_PASSES:
         return None
-    costs = np.full(len(problem.X), problem.C) if problem.weights is None else problem.C * problem.weights
-    descent = (SparseDescent if isinstance(problem.X, Csr) else DenseDescent)(
-        problem.X, problem.targets, costs, problem.one_sided, problem.epsilon, problem.squared, problem.scaling
+    X, costs = problem.X, problem.costs()
+    descent = (SparseDescent if isinstance(X, Csr) else DenseDescent)(
+        X, problem.targets, costs, problem.one_sided, problem.epsilon, problem.squared, problem.scaling
     )
     if (found := descent.solve(tolerance, problem.C * problem.ceiling(), max_iter, most_passes)) is None:
         return None
@@ -62,8 +107,8 @@ def by_newton(problem: MarginProblem, tolerance: float, max_iter: int) -> Margin
     loss = loss_named("squared_hinge" if problem.one_sided else "squared_epsilon_insensitive", problem.epsilon)
     descent = PiecewiseNewton(problem, loss, max_iter)
     descent.theta, first = newton.sampled_start(descent.objective, descent.theta)
-    descent.descend(tolerance, first)
-    return descent.solution(descent.confirm(tolerance))
+    found = _Watch(problem, tolerance).descend(descent, tolerance, first)
+    return found or descent.solution(descent.confirm(tolerance))
 
 
 def by_proximal_newton(problem: MarginProblem, tolerance: float, max_iter: int) -> MarginSolution:
@@ -88,11 +133,12 @@ def by_proximal_points(problem: MarginProblem, tolerance: float, max_iter: int) 
     multipliers = np.zeros(len(problem.targets))
     width = 2 * problem.spread()
     least_width = 1e-9 * width
-    round_tolerance = 1e-3
+    round_tolerance, watch = 1e-3, _Watch(problem, tolerance)
     while descent.n_iter < max_iter:
         risk.loss = loss_named(name, problem.epsilon, width)
         risk.targets = problem.targets + width * multipliers
-        descent.descend(round_tolerance)
+        if found := watch.descend(descent, round_tolerance):
+            return found
         multipliers, gap = _multipliers_and_gap(problem, descent)
         if gap <= tolerance:
             confirmed = descent.confirm(tolerance / 100)
@@ -110,7 +156,7 @@ def _multipliers_and_gap(problem: MarginProblem, descent: PiecewiseNewton) -> tu
     scores = descent.scores(theta)
     multipliers = -risk.loss(scores, risk.targets)[1]
     residuals = problem.targets - scores
-    excess = np.maximum(residuals * problem.targets if problem.one_sided else np.abs(residuals) - problem.epsilon, 0)
+    excess = np.maximum(problem.overshoot(scores), 0)
     gap = problem.total(excess - multipliers * residuals + problem.epsilon * np.abs(multipliers))
     on_corners = (multipliers != 0) & (np.abs(multipliers) < 1)
     gap -= _ROUNDING * problem.total(on_corners * np.abs(scores))

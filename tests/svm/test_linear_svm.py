@@ -71,9 +71,11 @@ def assert_optimal(model, X, y, weights=1):
     assert np.linalg.norm(left) <= 1e-3 * np.linalg.norm(costs)
 
 
-@pytest.fixture(params=["coordinates", "newton"])
+@pytest.fixture(params=["coordinates", "support", "newton"])
 def method(request, monkeypatch):
     monkeypatch.setattr(_margin_solvers, "_affordable_passes", lambda problem: 1e5 * (request.param == "coordinates"))
+    if request.param == "newton":
+        monkeypatch.setattr(_margin_solvers, "by_support", lambda *given: None)
 
 
 @every_loss
@@ -336,6 +338,34 @@ def test_the_backend_leaves_the_rest_to_the_original(rng):
         assert len(peer.LinearSVC().fit(X, labels, sample_weight=labels).classes_) == 3
         with pytest.raises(ValueError, match="Unsupported set of arguments"):
             peer.LinearSVC(loss="hinge", dual=False).fit(X, y)
+
+
+def hard_margin_optimum(X, y):
+    """By SciPy's non-negative least squares, on the dual of the squared hinge with C = 1."""
+    signed = np.c_[X, np.ones(len(X))] * y[:, None]
+    root = np.linalg.qr(np.vstack([signed.T, np.sqrt(0.5) * np.eye(len(X))]), "r")
+    return optimize.nnls(root, np.linalg.solve(root.T, np.ones(len(X))))[0] @ signed
+
+
+@pytest.mark.parametrize("loss", LOSSES[:2])
+@pytest.mark.parametrize("form", [np.array, np.float32, sparse.csr_array])
+@pytest.mark.parametrize("shape", [(60, 1500), (250, 200), (700, 60)])
+def test_separable_unscaled_data_takes_few_steps(loss, form, shape, rng):
+    X = rng.integers(1000, size=shape) * rng.integers(1, 30, size=shape[1]) * 1.0
+    y = targets_for(loss, X[:, 0])
+    weights = np.arange(len(X)) % 9 > 0
+    expected = hard_margin_optimum(X[weights], y[weights])  # the margin is so hard that both losses have it
+    X[~weights] = 1e30
+    model = machine(loss, max_iter=100).fit(form(X), y, weights)
+    assert_allclose(model.coef_[0], expected[:-1], atol=1e-4 * np.abs(expected[:-1]).max())
+
+
+@pytest.mark.parametrize("loss", LOSSES[2:])
+def test_wide_unscaled_targets_are_met_by_the_shortest_coefficients(loss, rng):
+    X, y = np.exp(5 + rng.normal(size=(50, 900)) + rng.normal(size=900)), rng.normal(size=50)
+    model = machine(loss, epsilon=0, max_iter=50).fit(X, y)
+    expected = np.linalg.lstsq(np.c_[X, np.ones(50)], y)[0]
+    assert_allclose(model.coef_, expected[:-1], atol=1e-6 * np.abs(expected).max())
 
 
 def excused(estimator):

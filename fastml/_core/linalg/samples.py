@@ -29,6 +29,11 @@ def in_doubles(X: Csr) -> Csr:
     return replace(X, data=X.data.astype(np.float64, copy=False))
 
 
+def transposed(X: Csr) -> Csr:
+    """For float64 X."""
+    return Csr(*csr_algebra.transpose(X), X.shape[::-1])
+
+
 def rough_mean(X: Array, weights: Array | None = None) -> Array:
     """The mean of a few rows, exact for a constant column. Sums of squares about it do not cancel."""
     step = len(X) // FEW_ROWS + 1
@@ -203,7 +208,7 @@ class SparseDeviations:
                 X = _subtract(X, self.origin)
         if weights is not None:
             X = replace(X, data=X.data * self.roots[:, 0].repeat(np.diff(X.indptr)))
-        self.rows, self.columns = X, Csr(*csr_algebra.transpose(X), (d, n))
+        self.rows, self.columns = X, transposed(X)
         if samples.centred:
             self.offset = csr_algebra.multiply(self.columns, self.roots)[:, 0] / total
         self.total = total

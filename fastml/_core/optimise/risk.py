@@ -14,7 +14,7 @@ import numpy as np
 
 from fastml._core.data.sparse import Csr, Matrix
 from fastml._core.data.validation import Array
-from fastml._core.linalg.samples import in_doubles
+from fastml._core.linalg.samples import in_doubles, transposed
 from fastml._kernels.linalg import csr_algebra
 from fastml._kernels.linalg.gram import gram
 from fastml._kernels.linear.dense_pass import DensePass
@@ -235,9 +235,9 @@ class EmpiricalRisk:
 
 def _sparse_gram(X: Csr, by_row: Array) -> Array:
     d = X.shape[1]
-    transposed = Csr(*csr_algebra.transpose(in_doubles(X)), X.shape[::-1])
+    columns = transposed(in_doubles(X))
     matrix = np.empty((d + 1, d + 1))
     weighted = replace(X, data=X.data * by_row.repeat(np.diff(X.indptr)))
-    matrix[:d, :d] = csr_algebra.sparse_gram(weighted, transposed)
-    matrix[d] = matrix[:, d] = np.append(csr_algebra.multiply(transposed, by_row[:, None]), by_row.sum())
+    matrix[:d, :d] = csr_algebra.sparse_gram(weighted, columns)
+    matrix[d] = matrix[:, d] = np.append(csr_algebra.multiply(columns, by_row[:, None]), by_row.sum())
     return matrix
