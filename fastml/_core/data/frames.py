@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 _FEW_ROWS = 2000  # Python numbers this many values in the time that Polars takes to plan a query
 _MAY_NEST = ("object", "list", "large_list", "fixed_size_list", "array")  # how the names of such types start
+_PLAIN = ("float", "double", "int", "uint", "bool")  # likewise
 _NOT_NUMBERS = ("date", "time", "duration", "struct")  # likewise
 
 TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
@@ -67,6 +68,12 @@ def stored_types(data: Any) -> list[Any]:
     if not is_frame(data):
         return []
     return as_list(data.schema.types if has(data, "column_names") else data.dtypes if has(data, "dtypes") else ())
+
+
+def holds_only_numbers(frame: Any) -> bool:
+    """Whether its types show as much, which saves a walk over the columns."""
+    names = [str(held).lower() for held in set(() if lazy_step(frame) else stored_types(frame))]
+    return bool(names) and all(name.startswith(_PLAIN) for name in names)
 
 
 def column_names(data: Any) -> list[Hashable] | None:

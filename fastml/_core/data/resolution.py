@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml._core.data.frames import columns_of, stored_types, vector_widths
-from fastml._core.data.scaling import difference, integer_origin
+from fastml._core.data.frames import columns_of, is_frame, stored_types, vector_widths
+from fastml._core.data.scaling import difference, far_origin, integer_origin
 from fastml._core.data.validation import Array
 
 SINGLE = 2.0**-23
@@ -57,6 +57,8 @@ def _long_integers(X: Any, points: Array) -> Iterator[tuple[int, Array]]:
 def origin_of(X: Any, points: Array, weights: Array | None) -> Array | None:
     """`integer_origin` of X, which `points` holds as a matrix, also in a frame that has floats."""
     origin = integer_origin(points, weights)
+    if not is_frame(X) or far_origin(points, weights) is None:  # which saves a walk over the columns
+        return origin
     for j, values in _long_integers(X, points):
         if (middle := integer_origin(values[:, None], weights)) is not None:
             origin = np.zeros(points.shape[1]) if origin is None else origin

@@ -51,8 +51,11 @@ def _holds_long_integers(X: Array) -> bool:
 
 def integer_origin(X: Array, weights: Array | None) -> Array | None:
     """A typical value of each column of integers that float64 would round, and 0 for the others; or None if none is."""
-    if not _holds_long_integers(X):
-        return None
+    return far_origin(X, weights) if _holds_long_integers(X) else None
+
+
+def far_origin(X: Array, weights: Array | None) -> Array | None:
+    """A typical value of each column in which that is 2^52 or more, and 0 for the others; or None if none is."""
     step = len(X) // 15 + 1
     few = X[::step] if weights is None else X[weights.nonzero()[0][:: np.count_nonzero(weights) // 15 + 1]]
     middle = np.sort(few, axis=0)[len(few) // 2].astype(np.float64)

@@ -14,6 +14,7 @@ from fastml._core.data.frames import (
     columns_of,
     distinct,
     first_present,
+    holds_only_numbers,
     is_categorical,
     is_frame,
     is_missing,
@@ -130,7 +131,7 @@ def _encode(X: Any, columns: list[Any], chosen: list[bool], known: Categories | 
 def learn_categories(X: Any, choice: Any) -> tuple[Any, Categories | None]:
     """X with the chosen columns encoded, and their categories; or X itself and None if there are none."""
     by_type = isinstance(choice, str) and choice == "from_dtype"
-    if is_frame(X) if by_type else choice is not None:
+    if (is_frame(X) and not holds_only_numbers(X)) if by_type else choice is not None:
         if is_sparse(X):
             raise ValueError("categorical_features needs dense X, as a sparse matrix holds only numbers.")
         columns = table_columns(X)
