@@ -40,16 +40,29 @@ def by_family(rows: Iterable[Row]) -> dict[str, list[Row]]:
     return grouped
 
 
+def isas_of(kind: str) -> dict[str, str]:
+    """The instruction sets that have results, widest first."""
+    recorded = {row["isa"] for row in read(kind)}
+    return {isa: label for isa, label in ISAS.items() if isa in recorded}
+
+
+def widest(kind: str) -> list[Row]:
+    """For a table with room for only one instruction set."""
+    isa = next(iter(isas_of(kind)), None)
+    return [row for row in read(kind) if row["isa"] == isa]
+
+
 def large_jobs(isa: str) -> dict[str, list[Row]]:
     return by_family(row for row in read("jobs") if row["isa"] == isa and float(row["peer_ms"]) >= LARGE_MS)
 
 
 def families() -> Cells:
-    wide, narrow = map(large_jobs, ISAS)
-    yield "family", "fastest peers", *ISAS.values()
-    for family, rows in wide.items():
-        peers = sorted({row["peer"].partition(":")[0] for row in rows})
-        yield family, ", ".join(peers), spread(rows, "ratio"), spread(narrow[family], "ratio")
+    columns = {label: large_jobs(isa) for isa, label in isas_of("jobs").items()}
+    yield "family", "fastest peers", *columns
+    for family in dict.fromkeys(FAMILIES.values()):
+        cells = [column[family] for column in columns.values()]
+        peers = sorted({row["peer"].partition(":")[0] for rows in cells for row in rows})
+        yield family, ", ".join(peers), *(spread(rows, "ratio") for rows in cells)
 
 
 def losses() -> Cells:
@@ -62,7 +75,7 @@ def losses() -> Cells:
 
 def programs() -> Cells:
     yield "program", "what it does", "plain, s", "fastml, s", "ratio"
-    for row in sorted(read("programs"), key=lambda row: -float(row["ratio"])):
+    for row in sorted(widest("programs"), key=lambda row: -float(row["ratio"])):
         purpose = ast.get_docstring(ast.parse((Path(__file__).parent / "programs" / f"{row['job']}.py").read_text()))
         yield f"`{row['job']}`", purpose, row["plain_s"], row["fastml_s"], times(row["ratio"])
 
@@ -70,14 +83,14 @@ def programs() -> Cells:
 def sweep() -> Cells:
     yield "the fastest peer takes", "inputs", "ratio", "below 1x", "below 2x"
     for label, least, most in (("0.05 to 1 ms", 0, 1), ("1 to 20 ms", 1, LARGE_MS), ("longer", LARGE_MS, math.inf)):
-        rows = [row for row in read("sweep") if least <= float(row["peer_ms"]) < most]
+        rows = [row for row in widest("sweep") if least <= float(row["peer_ms"]) < most]
         below = (sum(float(row["ratio"]) < ratio for row in rows) for ratio in (1, 2))
         yield label, len(rows), spread(rows, "ratio"), *below
 
 
 def cores() -> Cells:
     yield "family", "2 threads, real", "2, simulated", "16, simulated", "64, simulated"
-    for family, rows in by_family(read("cores")).items():
+    for family, rows in by_family(widest("cores")).items():
         if rows:
             pair = (times(median(float(row[column]) for row in rows)) for column in ("real_2", "simulated_2"))
             yield family, *pair, spread(rows, "simulated_16"), spread(rows, "simulated_64")
@@ -92,7 +105,9 @@ def draw() -> None:
     names = list(dict.fromkeys(FAMILIES.values()))
     figure = Figure(figsize=(8, 1 + 0.28 * len(names)), layout="constrained")
     ax = figure.subplots()
-    for (isa, label), marker, shift in zip(ISAS.items(), "oD", (-0.17, 0.17), strict=True):
+    isas = isas_of("jobs")
+    for order, (isa, label) in enumerate(isas.items()):
+        marker, shift = "oD"[order], 0.34 * (order - (len(isas) - 1) / 2)
         rows = [(place + shift, row) for place, rows in enumerate(large_jobs(isa).values()) for row in rows]
         ratios, places = [float(row["ratio"]) for _, row in rows], [place for place, _ in rows]
         ax.plot(ratios, places, marker, markersize=4, alpha=0.75, label=label)
