@@ -51,6 +51,8 @@ def by_support(problem: MarginProblem, tolerance: float, scores: Array | float =
             rows = np.sort(rows[np.argpartition(-urgency[rows], size)[:size]])
         X = in_doubles(problem.X[rows]) if isinstance(problem.X, Csr) else problem.X[rows].astype(np.float64)
         found = _best_multipliers(problem, X, problem.targets[rows], costs[rows])
+        if problem.one_sided and not problem.squared:
+            found *= 1 + tolerance / 8  # clears the margin, where a score's rounding could outweigh the whole objective
         if not np.isfinite(found).all() or (not problem.squared and (np.abs(found) > costs[rows]).any()):
             return None
         multipliers[rows] = found

@@ -90,7 +90,7 @@ def excused(estimator):
     if not (isinstance(estimator, counting_rows) or getattr(estimator, "bootstrap", False)):
         return {}
     checks = (f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse"))
-    return dict.fromkeys(checks, "a repeated row is drawn and counted more often, and changes gamma")
+    return dict.fromkeys(checks, "a repeated row is drawn or counted more often than a heavy one")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

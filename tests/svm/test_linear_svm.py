@@ -360,6 +360,15 @@ def test_separable_unscaled_data_takes_few_steps(loss, form, shape, rng):
     assert_allclose(model.coef_[0], expected[:-1], atol=1e-4 * np.abs(expected[:-1]).max())
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_rounding_does_not_hide_a_hard_margin(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(1000, size=(620, 60)) * rng.integers(1, 30, size=60) * 1.0
+    y = targets_for("hinge", X[:, 0])
+    model = machine("hinge", max_iter=60).fit(X, y)
+    assert (y * model.decision_function(X)).min() == pytest.approx(1, abs=1e-6)
+
+
 @pytest.mark.parametrize("loss", LOSSES[2:])
 def test_wide_unscaled_targets_are_met_by_the_shortest_coefficients(loss, rng):
     X, y = np.exp(5 + rng.normal(size=(50, 900)) + rng.normal(size=900)), rng.normal(size=50)
