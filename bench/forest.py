@@ -54,7 +54,8 @@ def predict_job(name: str, n: int, goal: float, tolerance: float) -> Job:
 
 JOBS = [
     fit_job("table 120,000 x 20", CLASSIFIER, 50, 2, lambda: table_split(120_000, 20)),
-    fit_job("regression 60,000 x 20", REGRESSOR, 30, 3, lambda: table_split(60_000, 20, False)),
+    # Over seeds, the exact forests' R² is 0.814 to 0.824. Binning smooths the noise, and reaches 0.833.
+    fit_job("regression 60,000 x 20", REGRESSOR, 30, 3, lambda: table_split(60_000, 20, False), 0.03),
     fit_job("flights", CLASSIFIER, 40, 2, flights, 0.02),
     fit_job("60,000 digits", CLASSIFIER, 40, 3, digits_split),
     fit_job("table 1,200 x 20", CLASSIFIER, 100, 3, lambda: table_split(1200, 20), 0.08),
