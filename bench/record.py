@@ -39,7 +39,7 @@ def record(kind: str, rows: list[Row]) -> None:
     machine = {
         "isa": use("fastml._kernels.ISA"),
         "cpu": cpu_name(),
-        "threads": use("fastml._kernels.base.pool.default_count")(),
+        "threads": use("fastml._core.runtime.threads._default_count")(),
         "version": use("fastml.__version__"),
     }
     merged = {(row["isa"], row["job"]): row for row in [*read(kind), *(row | machine for row in rows)]}

@@ -97,8 +97,17 @@ def times_of(library: str) -> dict[str, float]:
     return {entry["job"]: entry["seconds"] for entry in entries}
 
 
-def compared() -> list[Row]:
-    peers = {library: times_of(library) for library in LIBRARIES if find_spec(library)}
+def best_times(n_passes: int) -> dict[str, dict[str, float]]:
+    """By library and job. The libraries take turns, so that a slow spell of the machine does not fall on one alone."""
+    best: dict[str, dict[str, float]] = {library: {} for library in LIBRARIES if find_spec(library)}
+    for _ in range(n_passes):
+        for library, times in best.items():
+            for job, taken in times_of(library).items():
+                times[job] = min(taken, times.get(job, taken))
+    return best
+
+
+def compared(peers: dict[str, dict[str, float]]) -> list[Row]:
     rows = []
     for job, ours in peers.pop("fastml").items():
         theirs, peer = min(((times[job], peer) for peer, times in peers.items() if job in times), default=(0, ""))
@@ -138,6 +147,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="bench.sweep", description=__doc__)
     parser.add_argument("--draws", type=int, default=5, help="inputs for each call")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--repeat", type=int, default=3, help="take each library's fastest of this many passes")
     parser.add_argument("--growth", action="store_true", help="show how time and memory grow with ten times the rows")
     parser.add_argument("-k", dest="pattern", default="", help="only the calls whose names match this pattern")
     parser.add_argument("--library", choices=LIBRARIES, help="print the times of this library alone")
@@ -151,7 +161,7 @@ def main() -> None:
         for line in growth(cases):
             print(line, flush=True)
     else:
-        rows = compared()
+        rows = compared(best_times(chosen.repeat))
         print(*summary(rows), sep="\n")
         if chosen.publish:
             record("sweep", rows)
