@@ -49,8 +49,7 @@ def assert_prompt(call, seconds=0.3):
     return interrupted
 
 
-def longest_deafness(work, seconds=0.7):
+def assert_prompt_on_one_thread(call, seconds=0.7):
+    """For a call that must last until it is interrupted."""
     with fastml.threads(1):
-        delay, interrupted = watch(work, seconds)
-    assert interrupted
-    return delay
+        assert assert_prompt(call, seconds)

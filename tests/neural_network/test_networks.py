@@ -2,7 +2,7 @@ import copy
 
 import numpy as np
 import pytest
-from latency import longest_deafness
+from latency import assert_prompt_on_one_thread
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import sample
 from sklearn import neural_network as peer
@@ -183,4 +183,4 @@ def test_a_long_batch_is_summed_whole(dtype, tolerance):
 def test_ctrl_c_is_heard_in_one_huge_batch(rng):
     points = rng.normal(size=(150_000, 23)).astype(np.float32)
     model = MLPRegressor(hidden_layer_sizes=(400,), batch_size=len(points), max_iter=10**6, n_iter_no_change=10**6)
-    assert longest_deafness(lambda: model.fit(points, points[:, 0]), seconds=1.5) < 0.2
+    assert_prompt_on_one_thread(lambda: model.fit(points, points[:, 0]), seconds=1.5)

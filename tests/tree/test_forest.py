@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from latency import longest_deafness
+from latency import assert_prompt_on_one_thread
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import ensemble as peer
@@ -230,7 +230,7 @@ def test_poisson_refuses_negative_targets():
 @pytest.mark.parametrize("criterion", ["squared_error", "absolute_error"])
 def test_ctrl_c_is_heard(criterion):
     X, y = table(RandomForestRegressor, 200_000, 10)
-    assert longest_deafness(lambda: RandomForestRegressor(criterion=criterion).fit(X, y)) < 0.2
+    assert_prompt_on_one_thread(lambda: RandomForestRegressor(criterion=criterion).fit(X, y))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])

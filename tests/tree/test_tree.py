@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from latency import longest_deafness
+from latency import assert_prompt_on_one_thread
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import tree as peer
 from sklearn.datasets import load_iris
@@ -237,8 +237,9 @@ def test_balanced_counts_the_rows_that_are_present(rng, n_outputs):
     assert_allclose(ours.tree_.value, theirs.tree_.value, atol=1e-12)
 
 
+@pytest.mark.any_isa
 @pytest.mark.parametrize("categorical", [None, [0]])
 def test_ctrl_c_is_heard_among_many_classes(rng, categorical):
     X, y = rng.integers(0, 2000 if categorical else 10**9, (300_000, 1)), rng.integers(0, 3000, 300_000)
     model = DecisionTreeClassifier(criterion="entropy", categorical_features=categorical)
-    assert longest_deafness(lambda: model.fit(X, y)) < 0.2
+    assert_prompt_on_one_thread(lambda: model.fit(X, y))
