@@ -183,6 +183,7 @@ PEERS = {target.name: f"{target.module}.{target.name}" for target in _catalogue.
 
 
 @pytest.mark.any_isa
+@pytest.mark.filterwarnings("ignore:'Cs' was deprecated")  # by scikit-learn 1.10
 @those(lambda name, entry: name in PEERS)
 def test_the_backend(name, table):
     entry, X = ENTRIES[name], matrix(table)

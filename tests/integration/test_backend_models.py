@@ -160,7 +160,8 @@ def test_shap_explains_a_converted_model():
     ],
 )
 def test_skl2onnx_exports_a_converted_model(name):
-    skl2onnx, reference = pytest.importorskip("skl2onnx"), pytest.importorskip("onnx.reference")
+    skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)  # 1.20 does not load beside scikit-learn 1.10
+    reference = pytest.importorskip("onnx.reference")
     topic, kind = name.split(".")
     model, points = getattr(getattr(fastml, topic), kind)().fit(X, y), X[:20].astype(np.float32)
     options = {"zipmap": False} if hasattr(model, "classes_") else None

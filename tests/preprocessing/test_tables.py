@@ -223,6 +223,6 @@ def test_ids_stay_apart_beside_a_gap(form):
 
 
 def test_small_steps_far_from_zero_are_data():
-    for steps in (1.7e9 + np.arange(3), np.datetime64("2024-01-01", "us") + 100 * np.arange(3)):
+    for steps in (1.7e9 + np.arange(3), np.datetime64("2024-01-01", "us") + np.timedelta64(100, "us") * np.arange(3)):
         assert_allclose(TableEncoder("minmax").fit_transform({"t": steps}).ravel(), [0, 0.5, 1], atol=0.01)
         assert_allclose(gower_distances({"t": steps})[0], [0, 0.5, 1], atol=0.01)

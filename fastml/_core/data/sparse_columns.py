@@ -10,5 +10,5 @@ def narrowed(X: Csr) -> tuple[Csr, Array]:
     """X with no more columns than entries, and which columns those are. The ones left out are empty."""
     if X.shape[1] <= len(X.data):
         return X, np.arange(X.shape[1])
-    used, places = np.unique(np.append(X.indices, 0), return_inverse=True)  # column 0 stays, so that one does
+    used, places = np.unique(np.concatenate([X.indices, [0]]), return_inverse=True)  # column 0 stays, so one does
     return Csr(X.data, places[:-1].astype(np.int32), X.indptr, (len(X), len(used))), used

@@ -57,7 +57,7 @@ def _require_present(objects: Array, name: str) -> None:
     kinds = set(map(type, objects.flat))
     if all(issubclass(kind, str) for kind in kinds):
         return
-    missing = np.vectorize(is_missing, otypes=[bool])(objects)
+    missing = np.fromiter(map(is_missing, objects.flat), bool).reshape(objects.shape)
     if missing.any():
         raise ValueError(f"{name} has a missing label at {first_place(missing)}.")
     if any(issubclass(kind, str) for kind in kinds):
