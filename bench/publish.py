@@ -40,16 +40,11 @@ def by_family(rows: Iterable[Row]) -> dict[str, list[Row]]:
     return grouped
 
 
-def isas_of(kind: str) -> dict[str, str]:
-    """The instruction sets that have results, widest first."""
-    recorded = {row["isa"] for row in read(kind)}
-    return {isa: label for isa, label in ISAS.items() if isa in recorded}
-
-
 def widest(kind: str) -> list[Row]:
-    """For a table with room for only one instruction set."""
-    isa = next(iter(isas_of(kind)), None)
-    return [row for row in read(kind) if row["isa"] == isa]
+    """For a table with room for only one instruction set: the rows of the widest that has any."""
+    rows = read(kind)
+    isa = min((row["isa"] for row in rows), key=list(ISAS).index, default=None)
+    return [row for row in rows if row["isa"] == isa]
 
 
 def large_jobs(isa: str) -> dict[str, list[Row]]:
@@ -57,12 +52,11 @@ def large_jobs(isa: str) -> dict[str, list[Row]]:
 
 
 def families() -> Cells:
-    columns = {label: large_jobs(isa) for isa, label in isas_of("jobs").items()}
-    yield "family", "fastest peers", *columns
-    for family in dict.fromkeys(FAMILIES.values()):
-        cells = [column[family] for column in columns.values()]
-        peers = sorted({row["peer"].partition(":")[0] for rows in cells for row in rows})
-        yield family, ", ".join(peers), *(spread(rows, "ratio") for rows in cells)
+    wide, narrow = map(large_jobs, ISAS)
+    yield "family", "fastest peers", *ISAS.values()
+    for family, rows in wide.items():
+        peers = sorted({row["peer"].partition(":")[0] for row in rows + narrow[family]})
+        yield family, ", ".join(peers), spread(rows, "ratio"), spread(narrow[family], "ratio")
 
 
 def losses() -> Cells:
@@ -105,9 +99,7 @@ def draw() -> None:
     names = list(dict.fromkeys(FAMILIES.values()))
     figure = Figure(figsize=(8, 1 + 0.28 * len(names)), layout="constrained")
     ax = figure.subplots()
-    isas = isas_of("jobs")
-    for order, (isa, label) in enumerate(isas.items()):
-        marker, shift = "oD"[order], 0.34 * (order - (len(isas) - 1) / 2)
+    for (isa, label), marker, shift in zip(ISAS.items(), "oD", (-0.17, 0.17), strict=True):
         rows = [(place + shift, row) for place, rows in enumerate(large_jobs(isa).values()) for row in rows]
         ratios, places = [float(row["ratio"]) for _, row in rows], [place for place, _ in rows]
         ax.plot(ratios, places, marker, markersize=4, alpha=0.75, label=label)
