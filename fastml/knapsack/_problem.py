@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._core.arithmetic.exact import Scaled, dot, narrowed, read_capacity, read_numbers, read_weights, total
-from fastml._core.data.frames import column_names, columns_of, distinct, has, is_frame, is_series, require_same_index
+from fastml._core.data.frames import (
+    column_names,
+    columns_of,
+    distinct,
+    has,
+    is_frame,
+    is_missing,
+    is_series,
+    require_same_index,
+)
 from fastml._core.data.validation import Array, as_array, as_flag, as_integer, exact_array, first_place, plain_array
 from fastml.knapsack._packing import Packing
 
@@ -202,17 +211,12 @@ def _read_groups(data: Any, n: int, exactly_one: bool) -> Groups:
         labels, numbers = distinct(data)
     except TypeError as error:
         raise TypeError(f"groups must hold labels, such as numbers or strings: {error}.") from None
-    missing = np.array([type(label) not in (int, str) and _is_missing(label) for label in labels], bool)[numbers]
+    missing = np.array([type(label) not in (int, str) and is_missing(label) for label in labels], bool)[numbers]
     if missing.any():
         raise ValueError(
             f"groups has no label at {first_place(missing)}. Give an item that is in no group a label of its own."
         )
     return Groups(numbers, labels, exactly_one)
-
-
-def _is_missing(label: Any) -> bool:
-    unequal = label != label  # pandas' NA gives neither True nor False
-    return label is None or not isinstance(unequal, (bool, np.bool_)) or bool(unequal)
 
 
 def _read_required(data: Any, n: int, columns: dict[str, Any]) -> Array:
